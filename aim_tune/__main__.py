@@ -1,0 +1,3 @@
+from aim_tune.cli.app import main
+
+main()

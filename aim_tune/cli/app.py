@@ -1,0 +1,22 @@
+"""The `aim-tune` program: its commands, and how a failure becomes an exit code."""
+
+import sys
+
+import typer
+
+from analytic.errors import InputError
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def search() -> None:
+    """Search."""
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

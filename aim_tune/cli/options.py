@@ -1,0 +1,37 @@
+"""Flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+WORKLOAD = "Model and workload"
+SETTING = "Setting"
+DEPLOYMENT = "Where it will serve"
+OUTPUT = "Output"
+
+Model = Annotated[
+    str | None,
+    Option(help="Hub id, folder, or the preset llava-ov-7b or llava-1.5-7b.", rich_help_panel=WORKLOAD),
+]
+Data = Annotated[str | None, Option(help="A file or folder of validation items.", rich_help_panel=WORKLOAD)]
+Limit = Annotated[int | None, Option(min=1, help="Use a seeded sample of this many items.", rich_help_panel=WORKLOAD)]
+Frames = Annotated[int | None, Option(min=1, help="Frames to sample from each video.", rich_help_panel=WORKLOAD)]
+ImageSize = Annotated[int | None, Option(min=1, help="Longest side of an image, in pixels.", rich_help_panel=WORKLOAD)]
+TextTokens = Annotated[int | None, Option(min=1, help="Text tokens in a request to cost.", rich_help_panel=WORKLOAD)]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of every random choice.", rich_help_panel=WORKLOAD)]
+
+Ratio = Annotated[float | None, Option(help="Share of each frame's tokens that merging keeps.", rich_help_panel=SETTING)]
+L1 = Annotated[int | None, Option("--l1", help="Last layer that gets every merged token.", rich_help_panel=SETTING)]
+L2 = Annotated[int | None, Option("--l2", help="Layer at which pruning ends.", rich_help_panel=SETTING)]
+Floor = Annotated[float | None, Option(help="Share of merged tokens left from l2 on.", rich_help_panel=SETTING)]
+Ranker = Annotated[str | None, Option(help="pagerank, question, last-token or random.", rich_help_panel=SETTING)]
+
+Device = Annotated[
+    str | None,
+    Option(help="The GPU to plan for: a name from `aim-tune devices`, or a file.", rich_help_panel=DEPLOYMENT),
+]
+Target = Annotated[str | None, Option(help="The server: transformers or vllm.", rich_help_panel=DEPLOYMENT)]
+
+Out = Annotated[Path | None, Option(help="Where to write.", rich_help_panel=OUTPUT)]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.", rich_help_panel=OUTPUT)]

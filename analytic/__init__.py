@@ -1,0 +1,1 @@
+"""The cost of a multimodal request under AIM, computed without torch."""

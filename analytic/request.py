@@ -1,0 +1,13 @@
+"""One prompt, reduced to the sizes that decide its cost."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Request:
+    frames: tuple[int, ...]
+    """The visual tokens of each frame or tile, before merging."""
+    text_tokens: int
+    """Every token that is never reduced: text, separators, newlines and timestamps."""
+    patches: tuple[int, ...] = ()
+    """The length of each sequence that goes through the vision encoder."""

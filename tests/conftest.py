@@ -1,0 +1,23 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The public reference data, which is not part of the repository."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the reference data is not beside the checkout")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def private_folders(tmp_path_factory, monkeypatch):
+    """Keep tests away from the user's feature cache and calibrated devices."""
+    monkeypatch.setenv("AIM_TUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("AIM_TUNE_DEVICES", str(tmp_path_factory.mktemp("devices")))
