@@ -1,0 +1,23 @@
+"""Validation slices: reading them, their media, and scoring answers. Nothing here needs torch."""
+
+from aim_tune.data.demo import demo_slice
+from aim_tune.data.image import load_image
+from aim_tune.data.item import Item, Score, Slice
+from aim_tune.data.media import Media
+from aim_tune.data.reader import read_slice
+from aim_tune.data.video import Clip, frame_indices, load_frames, load_frames_at, media_bytes
+
+__all__ = [
+    "Clip",
+    "Item",
+    "Media",
+    "Score",
+    "Slice",
+    "demo_slice",
+    "frame_indices",
+    "load_frames",
+    "load_frames_at",
+    "load_image",
+    "media_bytes",
+    "read_slice",
+]

@@ -1,0 +1,70 @@
+"""A user's own scoring function."""
+
+import importlib
+import inspect
+import runpy
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from aim_tune.data.media import content_digest
+from aim_tune.data.metrics import METRICS
+from analytic.errors import InputError
+
+ScoreFunction = Callable[[str, tuple[str, ...]], float | None]
+"""From an output and the item's answers to a score in 0..1, or None for an output that it cannot read."""
+
+
+@dataclass(frozen=True)
+class CustomMetric:
+    name: str
+    function: ScoreFunction
+    digest: str
+    """Of its source, so that results are not resumed across a change to it."""
+
+    def __call__(self, output: str, answers: tuple[str, ...]) -> float | None:
+        try:
+            value = self.function(output, answers)
+            value = None if value is None else float(value)
+        except Exception as error:
+            raise InputError(
+                f"The metric {self.name} failed on the output {output[:80]!r} ({type(error).__name__}: {error}). "
+                "It is called with an output and a tuple of answers, and returns a number from 0 to 1."
+            ) from error
+        if value is not None and not 0 <= value <= 1:
+            raise InputError(f"The metric {self.name} returned {value}. Make it return a number from 0 to 1.")
+        return value
+
+
+def resolve_metric(metric: str | ScoreFunction | None) -> str | CustomMetric | None:
+    """The name of a built-in metric, or the function that `metric` is or names."""
+    if metric is None:
+        return None
+    if callable(metric):
+        name = getattr(metric, "__name__", type(metric).__name__)
+        try:
+            source = inspect.getsource(metric)
+        except (OSError, TypeError):
+            source = name
+        return CustomMetric(f"{name}()", metric, content_digest(source.encode()))
+    if ":" in metric:
+        return _load(metric)
+    name = metric.strip().lower().replace("_", "-").replace("/", "-")
+    if name not in METRICS:
+        raise InputError(f"Unknown metric {metric!r}. Use one of {', '.join(METRICS)}, or file.py:function.")
+    return name
+
+
+def _load(reference: str) -> CustomMetric:
+    where, _, name = reference.rpartition(":")
+    try:
+        members = runpy.run_path(where) if where.endswith(".py") else vars(importlib.import_module(where))
+    except Exception as error:
+        raise InputError(
+            f"The metric {reference} cannot be loaded ({type(error).__name__}: {error}). "
+            "Give path/to/file.py:function, or module:function for an installed module."
+        ) from error
+    if not callable(members.get(name)):
+        raise InputError(f"{where} has no function named {name!r}. Check the name in --metric.")
+    file = members.get("__file__")
+    return CustomMetric(f"{name}()", members[name], content_digest(Path(file) if file else reference.encode()))

@@ -1,0 +1,66 @@
+"""An image or a video, known by its content."""
+
+import hashlib
+import io
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Kind = Literal["image", "video"]
+Source = Path | bytes
+Span = tuple[float, float]
+"""The start and end of a part of a video, in seconds."""
+
+SUFFIXES: dict[Kind, tuple[str, ...]] = {
+    "image": (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jfif"),
+    "video": (".mp4", ".mkv", ".webm", ".mov", ".avi", ".m4v", ".mpg", ".mpeg", ".ts", ".flv", ".wmv", ".3gp"),
+}
+
+_HASHED_WHOLE_BYTES = 64 * 2**20
+_BLOCKS = 1024
+_BLOCK_BYTES = 16 * 2**10
+
+
+@dataclass(frozen=True)
+class Media:
+    """Two of these are equal when their content is, wherever it is kept."""
+
+    kind: Kind
+    digest: str
+    name: str = field(compare=False)
+    width: int
+    """As shown, after any rotation; so is the height."""
+    height: int
+    source: Source = field(compare=False, repr=False)
+    mime_type: str = field(compare=False)
+    frame_count: int = 1
+    span: Span | None = None
+
+
+def kind_of(name: str) -> Kind | None:
+    """What a file's name says that it holds."""
+    return next((kind for kind, suffixes in SUFFIXES.items() if name.lower().endswith(suffixes)), None)
+
+
+def as_file(source: Source) -> str | io.BytesIO:
+    return io.BytesIO(source) if isinstance(source, bytes) else str(source.absolute())
+
+
+def content_digest(source: Source, *, sampled: bool = False) -> str:
+    """A hash of the bytes. With `sampled`, of a large file's size and of blocks spread from its start to its end.
+
+    That is enough for compressed video, where a change to the picture moves every byte after it.
+    """
+    size = len(source) if isinstance(source, bytes) else source.stat().st_size
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+        if not sampled or size <= _HASHED_WHOLE_BYTES:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        digest = hashlib.sha256(str(size).encode())
+        for block in range(_BLOCKS):
+            file.seek(block * (size - _BLOCK_BYTES) // (_BLOCKS - 1))
+            digest.update(file.read(_BLOCK_BYTES))
+        return digest.hexdigest()[:32]
+
+
+def joint_digest(*parts: object) -> str:
+    return content_digest(ascii(parts).encode())

@@ -1,0 +1,113 @@
+"""Sampling frames from a video, or from a part of one."""
+
+import io
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import av
+import numpy as np
+from PIL import Image
+
+from aim_tune.data.footage import Footage, open_footage
+from aim_tune.data.limits import MAX_CLIP_PIXELS, MAX_FRAMES
+from aim_tune.data.media import Media, Source, Span, joint_digest
+from analytic.errors import InputError
+
+
+@dataclass(frozen=True)
+class Clip:
+    frames: list[Image.Image]
+    indices: list[int]
+    seconds: list[float]
+    """When each frame is shown, counted from the first frame of the video."""
+    fps: float
+    """The mean rate of the whole video, not of the sample."""
+    duration: float
+
+
+def probe_video(source: Source, name: str, span: Span | None = None) -> Media:
+    """Describe a video. Its last frame is decoded too, as that is what a broken download lacks."""
+    with open_footage(source, name) as footage:
+        shown = _within(footage, span, name)
+        (width, height), *_ = (frame.size for frame in footage.frames(sorted({shown[0], shown[-1]})))
+        if len(shown) == len(footage.seconds):
+            span = None
+        digest = joint_digest(footage.digest(), shown) if span else footage.digest()
+        return Media(
+            "video", digest, name, width, height, source, "video/mp4" if span else footage.mime_type, len(shown), span
+        )
+
+
+def frame_indices(media: Media, count: int) -> list[int]:
+    """The first frame of each of `count` equal parts, or every frame of a shorter video.
+
+    A count's frames are thus among those of its multiples. One frame alone is the middle one, as the first is often black.
+    """
+    if not 1 <= count <= MAX_FRAMES:
+        raise InputError(f"--frames must be between 1 and {MAX_FRAMES}, not {count}.")
+    count = min(count, media.frame_count)
+    if count == 1:
+        return [media.frame_count // 2]
+    return [part * media.frame_count // count for part in range(count)]
+
+
+def load_frames(media: Media, count: int) -> Clip:
+    """A uniform sample of upright RGB frames."""
+    return load_frames_at(media, frame_indices(media, count))
+
+
+def load_frames_at(media: Media, indices: Sequence[int]) -> Clip:
+    """The frames with these indices, which rise."""
+    most = MAX_CLIP_PIXELS // (media.width * media.height)
+    if len(indices) > most:
+        raise InputError(
+            f"{len(indices)} frames of {media.name} ({media.width}×{media.height}) are past the limit of {most} "
+            "at that size. Lower --frames, or shrink the video."
+        )
+    with open_footage(media.source, media.name) as footage:
+        shown = _within(footage, media.span, media.name)
+        size = (media.width, media.height)
+        # Recordings of calls and screens change size midway.
+        frames = [f if f.size == size else f.resize(size) for f in footage.frames([shown[i] for i in indices])]
+        seconds = footage.seconds[shown.start : shown.stop] - footage.seconds[shown.start]
+    fps = _mean_fps(seconds)
+    return Clip(frames, list(indices), seconds[list(indices)].tolist(), fps, len(shown) / fps)
+
+
+def media_bytes(media: Media) -> tuple[bytes, str]:
+    """A file to send to a server, and its MIME type. A part of a video, or a folder of frames, is made into one."""
+    if media.span or not (isinstance(media.source, bytes) or media.source.is_file()):
+        with open_footage(media.source, media.name) as footage:
+            shown = _within(footage, media.span, media.name)
+            fps = _mean_fps(footage.seconds[shown.start : shown.stop])
+            return encode_video(footage.frames(shown), (media.width, media.height), fps), media.mime_type
+    return media.source if isinstance(media.source, bytes) else media.source.read_bytes(), media.mime_type
+
+
+def encode_video(frames: Iterable[Image.Image], size: tuple[int, int], fps: float) -> bytes:
+    """An H.264 MP4 file, the same bytes every time."""
+    file = io.BytesIO()
+    with av.open(file, "w", format="mp4") as container:
+        options = {"crf": "16", "preset": "ultrafast", "threads": "1"}
+        stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options)
+        stream.width, stream.height = (side + side % 2 for side in size)  # 4:2:0 colour needs even sides
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_image(frame)))
+        container.mux(stream.encode())
+    return file.getvalue()
+
+
+def _mean_fps(seconds: np.ndarray) -> float:
+    return round(float((len(seconds) - 1) / (seconds[-1] - seconds[0])), 6) if len(seconds) > 1 else 1.0
+
+
+def _within(footage: Footage, span: Span | None, name: str) -> range:
+    if span is None:
+        return range(len(footage.seconds))
+    shown = range(np.searchsorted(footage.seconds, span[0]), np.searchsorted(footage.seconds, span[1], side="right"))
+    if not shown:
+        raise InputError(
+            f"{name} has no frame from {span[0]:g} s to {span[1]:g} s; its last is at {footage.seconds[-1]:.1f} s"
+        )
+    return shown
