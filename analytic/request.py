@@ -11,3 +11,7 @@ class Request:
     """Every token that is never reduced: text, separators, newlines and timestamps."""
     patches: tuple[int, ...] = ()
     """The length of each sequence that goes through the vision encoder."""
+    windows: tuple[tuple[int, int], ...] = ()
+    """For an encoder with windowed layers: each window length, with the number of windows that have it."""
+    projected_tokens: int | None = None
+    """The rows that go through the projector, where pooling or unpadding makes them more than the visual tokens."""

@@ -1,0 +1,107 @@
+"""Find a model and read its shape from its small files. No weights are fetched, and torch is not imported."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from analytic.configs import shape_from
+from analytic.errors import InputError
+from analytic.presets import PRESETS
+from analytic.shapes import ModelShape
+
+_SETTINGS = ("config.json", "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
+_MODEL_SUFFIXES = (".json", ".jinja", ".safetensors", ".bin", ".model", ".txt")
+_CHOICES = f"Give a Hub id such as HuggingFaceTB/SmolVLM-256M-Instruct, a model's folder, {' or '.join(PRESETS)}."
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    shape: ModelShape
+    source: str
+    """What to hand to `from_pretrained`."""
+    revision: str | None
+    """The Hub's commit, or a fingerprint of a folder's files. None for a preset, which is read without the Hub."""
+    folder: Path | None = None
+    """Where a model that is not from the Hub lies."""
+    has_processor: bool = True
+    """False where preprocessing had to be taken from transformers' defaults."""
+
+
+def read_model(name: str) -> ModelFiles:
+    """Read a preset, a folder (or the `config.json` in it), or a Hub id."""
+    if preset := PRESETS.get(name.strip().lower()):
+        return ModelFiles(preset.shape, preset.hub_id, None)
+    path = Path(name).expanduser()
+    if path.is_file() and path.name == "config.json":
+        path = path.parent
+    if name and path.is_dir():
+        folder = path.resolve()
+        shape, has_processor = _read_shape(folder, name)
+        return ModelFiles(shape, str(folder), _fingerprint(folder), folder, has_processor)
+    if path.exists() or name.count("/") != 1 or name.startswith((".", "/", "~")):
+        raise InputError(f"Unknown model {name!r}. {_CHOICES}")
+    snapshot = _download(name, None, _SETTINGS)
+    shape, has_processor = _read_shape(snapshot, name)
+    return ModelFiles(shape, name, snapshot.name, None, has_processor)
+
+
+def count_tokens(model: ModelFiles, texts: Sequence[str]) -> list[int]:
+    """The tokens of each text by the model's own tokenizer, without a chat template."""
+    from tokenizers import Tokenizer
+
+    path = (model.folder or _download(model.source, model.revision, ["tokenizer.json"])) / "tokenizer.json"
+    if not path.is_file():
+        raise InputError(f"{model.source} has no tokenizer.json to count text with. Give --text-tokens.")
+    tokenizer = Tokenizer.from_file(str(path))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return [len(encoding.ids) for encoding in tokenizer.encode_batch(list(texts), add_special_tokens=False)]
+
+
+def _download(hub_id: str, revision: str | None, names: Sequence[str]) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import GatedRepoError, HFValidationError
+    from huggingface_hub.utils import disable_progress_bars
+
+    try:
+        with disable_progress_bars():
+            return Path(snapshot_download(hub_id, revision=revision, allow_patterns=list(names)))
+    except GatedRepoError as error:
+        raise InputError(f"{hub_id} is gated. Accept its terms on the Hub, then run `hf auth login`.") from error
+    except (OSError, HFValidationError) as error:
+        raise InputError(
+            f"The model {hub_id!r} is not a folder, and could not be fetched from the Hub "
+            f"({type(error).__name__}). Check the name, the connection and your login. {_CHOICES}"
+        ) from error
+
+
+def _read_shape(folder: Path, name: str) -> tuple[ModelShape, bool]:
+    config, processor, image, video = (_read_json(folder / file) for file in _SETTINGS)
+    if not config:
+        raise InputError(f"{name} has no config.json, so it is not a transformers model. {_CHOICES}")
+    # The order in which transformers looks for each processor's settings.
+    video = processor.get("video_processor") or video or image
+    image = processor.get("image_processor") or image
+    return shape_from(config, image, video), bool(image)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        return {}
+    try:
+        settings = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} must hold one JSON object.")
+    return settings
+
+
+def _fingerprint(folder: Path) -> str:
+    """Names, sizes and modification times, since hashing the weights would take minutes."""
+    files = sorted(path for path in folder.iterdir() if path.suffix in _MODEL_SUFFIXES and path.is_file())
+    stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    return hashlib.sha256(json.dumps(stamps).encode()).hexdigest()[:40]

@@ -1,0 +1,54 @@
+"""Read a model's shape from the settings that transformers saves, without importing transformers."""
+
+from analytic.configs.decoders import DECODERS, decoder_from
+from analytic.configs.fields import Config
+from analytic.configs.towers import FAMILIES
+from analytic.errors import InputError
+from analytic.shapes import ModelShape
+
+
+def shape_from(config: Config, image_processor: Config, video_processor: Config) -> ModelShape:
+    """The shape of the model with this `config.json`. Omitted sizes take transformers' defaults."""
+    try:
+        return _shape(config, image_processor, video_processor)
+    except InputError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
+        raise InputError(
+            f"The model's configuration is not in the layout that transformers saves ({error!r}). Check its files."
+        ) from error
+
+
+def _shape(config: Config, image_processor: Config, video_processor: Config) -> ModelShape:
+    model_type = config.get("model_type")
+    if model_type in DECODERS:
+        return ModelShape(model_type, decoder_from(model_type, config), weight_bits=_weight_bits(config))
+    if model_type not in FAMILIES:
+        raise InputError(
+            f"Models of type {model_type!r} cannot be costed. The supported types are {', '.join(sorted(FAMILIES))}. "
+            "If the model has a transformers-native release (often named '-hf'), give that."
+        )
+    family = FAMILIES[model_type]
+    if "text_config" not in config and not family.flat:
+        raise InputError(
+            f"This {model_type} config.json has no text_config, so it is not in transformers' own layout. "
+            "Give the model's '-hf' release."
+        )
+    text = config.get("text_config") or config
+    tied = config.get("tie_word_embeddings", family.tied) or (family.inherits_tie and text.get("tie_word_embeddings"))
+    text_type = text.get("model_type", family.decoder) if family.any_decoder else family.decoder
+    decoder = decoder_from(text_type, {**text, "tie_word_embeddings": tied})
+    tower, preprocessing = family.read(config, image_processor, video_processor, decoder.hidden)
+    return ModelShape(config["model_type"], decoder, tower, preprocessing, _weight_bits(config))
+
+
+def _weight_bits(config: Config) -> int:
+    """The width of the LLM's matrices. A scheme that does not state one counts as 16, which never understates."""
+    scheme = config.get("quantization_config") or {}
+    stated = [group.get("weights", {}).get("num_bits") for group in scheme.get("config_groups", {}).values()]
+    if scheme.get("load_in_4bit"):
+        return 4
+    if scheme.get("load_in_8bit") or scheme.get("quant_method") == "fp8":
+        return 8
+    bits = scheme.get("bits") or max(filter(None, stated), default=16)
+    return 4 if bits <= 4 else 8 if bits <= 8 else 16

@@ -1,0 +1,139 @@
+"""What AIM settings cost on a workload. Every figure here is a prediction."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from analytic import llm, reduction, vision
+from analytic.deployment import MAX_TOKENS, Deployment
+from analytic.errors import InputError
+from analytic.kernels import Work
+from analytic.request import Request
+from analytic.schedule import Setting, merged_count
+from analytic.shapes import ModelShape
+from analytic.sweep import Columns, Sweep
+
+__all__ = ["STATISTICS", "Cost", "Deployment", "bounds_of", "cost_of", "predict", "typical_request"]
+
+STATISTICS = ("mean", "p95")
+
+
+@dataclass(frozen=True)
+class Cost:
+    """FLOPs and `roofline_ms` are one request's. The other times, and memory, are the whole batch's."""
+
+    visual_tokens_per_layer: tuple[int, ...]
+    """For `typical_request`."""
+    llm_tflops: float
+    roofline_ms: float
+    vision_tflops: float
+    vision_ms: float
+    merge_ms: float
+    rank_ms: float
+    llm_ms: float
+    """The LLM's layers and head."""
+    prefill_ms: float
+    """Merging, ranking and the LLM."""
+    ttft_ms: float
+    """Prefill and the vision encoder, from preprocessed pixels."""
+    decode_ms_per_token: float
+    request_ms: float
+    """Until the last token of the answer."""
+    weights_gb: float
+    kv_cache_gb: float
+    """After prefill."""
+    memory_gb: float
+    """The peak of the largest request, whatever the statistic."""
+
+
+def predict(
+    shape: ModelShape,
+    requests: Sequence[Request],
+    settings: Sequence[Setting],
+    deployment: Deployment,
+    statistic: str = "mean",
+) -> Columns:
+    """The numeric fields of `Cost`, each with one value for each setting, as a statistic over `requests`."""
+    _check(requests, settings, deployment, statistic)
+    sweep = Sweep(shape, settings, deployment, max(map(_prompt_tokens, requests)))
+    repeats = Counter(requests)
+    # In this order, requests with the same frames follow each other and share one schedule.
+    distinct = sorted(repeats, key=lambda request: request.frames)
+    weights = np.array([repeats[request] for request in distinct])
+    costs = [sweep.cost(request) for request in distinct]
+    columns = {}
+    for key in costs[0]:
+        values = np.stack([cost[key] for cost in costs])  # [distinct requests, settings]
+        if key == "memory_gb":
+            columns[key] = values.max(axis=0)
+        elif statistic == "mean":
+            columns[key] = (values * (weights / len(requests))[:, None]).sum(axis=0)
+        else:
+            columns[key] = np.sort(values.T.repeat(weights, axis=1))[:, _p95_index(len(requests))]
+    return columns
+
+
+def cost_of(
+    shape: ModelShape, requests: Sequence[Request], setting: Setting, deployment: Deployment, statistic: str = "mean"
+) -> Cost:
+    columns = predict(shape, requests, [setting], deployment, statistic)
+    visual = _visual_tokens(shape, typical_request(requests, statistic), setting)
+    return Cost(tuple(visual), **{key: float(values[0]) for key, values in columns.items()})
+
+
+def typical_request(requests: Sequence[Request], statistic: str = "mean") -> Request:
+    """The request whose length is nearest the mean, or is the 95th percentile."""
+    if statistic == "p95":
+        return sorted(requests, key=_prompt_tokens)[_p95_index(len(requests))]
+    mean = sum(map(_prompt_tokens, requests)) / len(requests)
+    return min(requests, key=lambda request: abs(_prompt_tokens(request) - mean))
+
+
+def bounds_of(shape: ModelShape, request: Request, setting: Setting, deployment: Deployment) -> dict[str, str]:
+    """What limits each part that runs: arithmetic, memory, kernel launches or host overhead."""
+    device, decoder = deployment.device, shape.decoder
+    visual = _visual_tokens(shape, request, setting)
+    prefill = decode = llm.head(shape, deployment)
+    ranking = Work()
+    for kind, count, following in zip(decoder.kinds(), visual, [*visual[1:], 0], strict=True):
+        tokens = max(1, count + request.text_tokens)
+        prefill += llm.prefill_layer(shape, kind, tokens, deployment)
+        decode += llm.decode_layer(shape, kind, tokens, deployment)
+        if 0 < following < count:
+            ranking += reduction.rank(decoder, setting.ranker, tokens, deployment)
+    parts = {
+        "vision_ms": (vision.encode(shape.tower, request, deployment), deployment.eager),
+        "merge_ms": (reduction.merge(decoder.hidden, request.frames, [setting.ratio], deployment), True),
+        "rank_ms": (ranking, True),
+        "llm_ms": (prefill, deployment.eager),
+        "decode_ms_per_token": (decode, deployment.eager),
+    }
+    return {key: work.bound(device, eager) for key, (work, eager) in parts.items() if work.calls}
+
+
+def _visual_tokens(shape: ModelShape, request: Request, setting: Setting) -> list[int]:
+    return setting.tokens_per_layer(sum(merged_count(size, setting.ratio) for size in request.frames), shape.layers)
+
+
+def _prompt_tokens(request: Request) -> int:
+    return sum(request.frames) + request.text_tokens
+
+
+def _p95_index(count: int) -> int:
+    """The nearest rank: the first value that at least 95% of them do not exceed."""
+    return -(-95 * count // 100) - 1
+
+
+def _check(requests: Sequence[Request], settings: Sequence[Setting], deployment: Deployment, statistic: str) -> None:
+    if statistic not in STATISTICS:
+        raise InputError(f"The statistic must be {' or '.join(STATISTICS)}, not {statistic!r}.")
+    if not requests or not settings:
+        raise InputError("Costing needs at least one request and one setting.")
+    if (longest := max(map(_prompt_tokens, requests))) > MAX_TOKENS:
+        raise InputError(
+            f"A prompt of {longest:,} tokens is over the limit of {MAX_TOKENS:,}. Use fewer frames or a smaller image."
+        )
+    if deployment.target == "vllm" and any(setting.l1 is not None for setting in settings):
+        raise InputError("vLLM cannot prune between layers. Leave out --l1 and --l2, or use --target transformers.")

@@ -1,0 +1,44 @@
+"""Where and how a model is served."""
+
+from dataclasses import dataclass
+
+from analytic.errors import InputError
+from analytic.hardware import Device
+from analytic.shapes import ModelShape
+
+TARGETS = ("transformers", "vllm")
+WEIGHT_BYTES = {16: 2.0, 8: 1.0, 4: 0.5 + 2 / 64}
+"""Bytes for each weight. Four-bit weights carry a 16-bit scale for every 64."""
+
+MAX_BATCH_SIZE = 4096
+MAX_TOKENS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Deployment:
+    device: Device
+    target: str = "transformers"
+    batch_size: int = 1
+    """Requests served together. Times and memory are the whole batch's."""
+    weight_bits: int = 16
+    """For the LLM's layers. Embeddings, the vision encoder, activations and the cache stay at 16 bits."""
+    answer_tokens: int = 64
+
+    def __post_init__(self) -> None:
+        if self.target not in TARGETS:
+            raise InputError(f"--target must be {' or '.join(TARGETS)}, not {self.target!r}.")
+        if self.weight_bits not in WEIGHT_BYTES:
+            raise InputError(f"--weight-bits must be 16, 8 or 4, not {self.weight_bits!r}.")
+        if not 1 <= self.batch_size <= MAX_BATCH_SIZE:
+            raise InputError(f"--batch-size must be from 1 to {MAX_BATCH_SIZE}, not {self.batch_size!r}.")
+        if not 1 <= self.answer_tokens <= MAX_TOKENS:
+            raise InputError(f"--answer-tokens must be from 1 to {MAX_TOKENS:,}, not {self.answer_tokens!r}.")
+
+    @property
+    def eager(self) -> bool:
+        """Whether Python launches unfused operations one by one, as opposed to replaying fused graphs."""
+        return self.target == "transformers"
+
+    def weight_bytes(self, shape: ModelShape) -> float:
+        """A quantized checkpoint keeps its own width."""
+        return WEIGHT_BYTES[min(self.weight_bits, shape.weight_bits)]

@@ -1,0 +1,35 @@
+"""The operations between the matrix products: how many kernels each is, and the bytes that it moves per element.
+
+The unfused figures add up the reads and writes of each line of transformers' code, at 2 bytes for a 16-bit value and
+4 for a float32 one.
+"""
+
+from typing import NamedTuple
+
+from analytic.deployment import Deployment
+from analytic.kernels import Amount, Work, passes
+
+
+class Step(NamedTuple):
+    unfused_calls: int
+    unfused_bytes: int
+    fused_calls: int
+    fused_bytes: int
+    exps: int = 0
+
+
+RMS_NORM = Step(8, 36, 1, 4)  # to float32, square, mean, add, rsqrt, scale, to 16 bits, weight
+LAYER_NORM = Step(1, 4, 1, 4)
+RESIDUAL = Step(1, 6, 0, 4)  # fused into the next norm
+ROTARY = Step(10, 20, 1, 4)  # for q and for k: cos, negate, join, sin, add
+FLOAT32_ROTARY = Step(16, 52, 1, 4)
+CACHE_WRITE = Step(2, 4, 1, 4)
+GATED_ACTIVATION = Step(2, 10, 1, 6, exps=1)
+ACTIVATION = Step(1, 4, 1, 4, exps=1)
+ROUTING = Step(20, 28, 4, 8)  # softmax, top-k, sort, gather, weight, unsort and sum, per routed element
+COPY = Step(1, 4, 1, 4)
+
+
+def elementwise(deployment: Deployment, step: Step, elements: Amount) -> Work:
+    calls, moved = step[:2] if deployment.eager else step[2:4]
+    return passes(deployment.device, 1.0 * moved * elements, calls, step.exps * elements)

@@ -1,0 +1,139 @@
+"""The time of single kernels on a device. Every size may be an array, and the result then is one too."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from analytic.hardware import Device
+
+Amount = Any
+"""A number, or an array of them."""
+
+TILE = 128
+"""The side of the output tile that one SM works on, and the query rows of one attention block."""
+WARP = 32
+
+
+@dataclass(frozen=True)
+class Work:
+    """Some kernels' matrix FLOPs and device time, and the operations that the host must issue for them."""
+
+    flops: Amount = 0.0
+    arithmetic_ms: Amount = 0.0
+    memory_ms: Amount = 0.0
+    launch_ms: Amount = 0.0
+    calls: Amount = 0.0
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def __mul__(self, times: Amount) -> "Work":
+        return Work(*(value * times for value in vars(self).values()))
+
+    @property
+    def device_ms(self) -> Amount:
+        return self.arithmetic_ms + self.memory_ms + self.launch_ms
+
+    def host_ms(self, device: Device, eager: bool) -> Amount:
+        return self.calls * device.eager.call_us / 1e3 * eager
+
+    def elapsed_ms(self, device: Device, eager: bool) -> Amount:
+        """A GPU runs while the host issues the next operations; a CPU does both in turn."""
+        combine = np.maximum if device.kind == "gpu" else np.add
+        return combine(self.device_ms, self.host_ms(device, eager))
+
+    def bound(self, device: Device, eager: bool) -> str:
+        """What takes most of the time."""
+        host_ms = self.host_ms(device, eager)
+        parts = {"arithmetic": self.arithmetic_ms, "memory": self.memory_ms, "kernel launches": self.launch_ms}
+        if host_ms > (self.device_ms if device.kind == "gpu" else max(parts.values())):
+            return "host overhead"
+        return max(parts, key=parts.__getitem__)
+
+
+def matmul(
+    device: Device, rows: Amount, inputs: Amount, outputs: Amount, weight_bytes: float = 2, groups: Amount = 1
+) -> Work:
+    """[rows, inputs] × [inputs, outputs] in 16 bits. One kernel does `groups` such products, as for experts."""
+    fit = device.matmul
+    cells = groups * rows * outputs * 1.0
+    paid = cells
+    if device.kind == "gpu":
+        padded_rows = _round_up(rows, WARP)
+        tiles = groups * np.ceil(rows / TILE) * np.ceil(outputs / TILE)
+        whole_waves = _round_up(tiles, device.sms) * np.minimum(padded_rows, TILE) * TILE
+        paid = (1 - fit.wave_share) * groups * padded_rows * outputs + fit.wave_share * whole_waves
+    moved = groups * inputs * (outputs * weight_bytes + 2.0 * rows) + 2 * cells
+    arithmetic = 2 * inputs * paid / (device.peak_tflops * 1e9 * fit.peak_share)
+    memory = _transfer_ms(device, moved) / fit.bandwidth_share
+    both = (arithmetic**fit.knee + memory**fit.knee) ** (1 / fit.knee)
+    return Work(
+        flops=2 * inputs * cells,
+        arithmetic_ms=both * (arithmetic >= memory),
+        memory_ms=both * (arithmetic < memory) + fit.writeback * _transfer_ms(device, 2 * cells),
+        launch_ms=fit.launch_us / 1e3,
+        calls=1,
+    )
+
+
+def attention(
+    device: Device,
+    tokens: Amount,
+    heads: Amount,
+    kv_heads: Amount,
+    head_dim: Amount,
+    *,
+    sequences: Amount = 1,
+    causal: bool,
+    window: int = 0,
+) -> Work:
+    """Fused self-attention. Its FLOPs count the whole square, as torch's counter does; its time does not."""
+    fit = device.attention
+    square = tokens**2.0
+    reach = np.minimum(tokens, window) if window else tokens
+    scores = reach * (tokens - reach / 2) if causal else square
+    width = head_dim
+    if device.kind == "gpu":
+        width, lanes = _round_up(head_dim, WARP), device.sms
+    else:
+        lanes = sequences * heads * causal  # a CPU idles nowhere, but computes the masked half of diagonal blocks
+    score_ms = 4 * 128 * (width + fit.softmax_dims) / (128 + fit.softmax_dims) / (device.peak_tflops * 1e9)
+    return Work(
+        flops=4 * sequences * heads * head_dim * square,
+        arithmetic_ms=score_ms / fit.peak_share * (sequences * heads * scores + fit.tail * lanes * TILE * reach),
+        memory_ms=fit.traffic * _transfer_ms(device, 4.0 * sequences * tokens * head_dim * (heads + kv_heads)),
+        launch_ms=fit.launch_us / 1e3,
+        calls=1,
+    )
+
+
+def cached_attention(device: Device, cache_bytes: Amount) -> Work:
+    """One new token attends to a cache, which takes as long as reading it."""
+    memory_ms = _transfer_ms(device, cache_bytes) / device.matmul.bandwidth_share
+    return Work(memory_ms=memory_ms, launch_ms=device.attention.launch_us / 1e3, calls=1)
+
+
+def float32_matmul(device: Device, flops: Amount, moved_bytes: Amount, calls: Amount = 1) -> Work:
+    """Batched products that do not use tensor cores."""
+    arithmetic_ms = flops / (device.float32_tflops * 1e9 * device.matmul.peak_share)
+    return Work(flops=flops, arithmetic_ms=arithmetic_ms) + passes(device, moved_bytes, calls)
+
+
+def passes(device: Device, moved_bytes: Amount, calls: Amount, exps: Amount = 0) -> Work:
+    """Elementwise operations, reductions and copies that read and write `moved_bytes` in all."""
+    fit = device.eager
+    return Work(
+        arithmetic_ms=exps * fit.exp_ns / 1e6,
+        memory_ms=_transfer_ms(device, moved_bytes) / fit.pass_share,
+        launch_ms=calls * fit.pass_us / 1e3,
+        calls=calls,
+    )
+
+
+def _transfer_ms(device: Device, moved_bytes: Amount) -> Amount:
+    return moved_bytes / (device.bandwidth_gbs * 1e6)
+
+
+def _round_up(value: Amount, multiple: int) -> Amount:
+    return np.ceil(value / multiple) * multiple

@@ -1,0 +1,58 @@
+"""Bytes of weights, cache and activations."""
+
+import numpy as np
+
+from analytic.deployment import Deployment
+from analytic.kernels import Amount
+from analytic.request import Request
+from analytic.shapes import Decoder, LayerKind, ModelShape, Tower
+
+RUNTIME_BYTES = 1e9
+"""An allowance for the driver's context, library workspaces and allocator slack."""
+
+
+def weight_bytes(shape: ModelShape, deployment: Deployment) -> float:
+    """All matrices, idle experts included. Norms, biases and position tables add under 1% and are left out."""
+    decoder, tower = shape.decoder, shape.tower
+    layers = sum(each.inputs * each.outputs * each.copies for kind in decoder.kinds() for each in decoder.linears(kind))
+    others = decoder.vocab * decoder.hidden * (1 if decoder.tied_embeddings else 2)
+    if tower:
+        others += (tower.layers + tower.pooling_head) * sum(each.inputs * each.outputs for each in tower.linears())
+        others += tower.patch_values * tower.hidden + sum(inputs * outputs for inputs, outputs in tower.projector)
+    return layers * deployment.weight_bytes(shape) + 2 * others
+
+
+def cache_bytes(decoder: Decoder, kind: LayerKind, tokens: Amount) -> Amount:
+    """What one layer keeps of one sequence of `tokens` tokens."""
+    if (linear := decoder.linear) and kind.attention == "linear":
+        state = 4 * linear.value_heads * linear.key_dim * linear.value_dim + 2 * linear.channels * linear.conv_kernel
+        return np.full(np.shape(tokens), float(state))
+    kept = np.minimum(tokens, decoder.window - 1) if kind.attention == "sliding" else tokens
+    return 4.0 * decoder.kv_heads * decoder.head_dim * kept
+
+
+def peak_cache_bytes(decoder: Decoder, kind: LayerKind, tokens: Amount, deployment: Deployment) -> Amount:
+    """The same by the end of the answer. After prefill, a window in transformers is a view of the whole prompt."""
+    if deployment.eager and kind.attention == "sliding":
+        kind = kind._replace(attention="full")
+    return cache_bytes(decoder, kind, tokens + deployment.answer_tokens)
+
+
+def vision_activation_bytes(tower: Tower | None, request: Request) -> float:
+    """The peak while one request is encoded: pixels, the residual stream, and the MLP's intermediates."""
+    if tower is None:
+        return 0.0
+    inner = tower.mlp * (3 if tower.gated_mlp else 2)
+    return sum(request.patches) * (6.0 * tower.patch_values + 2 * (5 * tower.hidden + inner))
+
+
+def llm_activation_bytes(decoder: Decoder, prompt_tokens: int, merged_tokens: Amount, deployment: Deployment) -> Amount:
+    """The peak in the first layers. Features, embeddings and any mask exist at the prompt's full length."""
+    inner = 3 * decoder.mlp
+    if experts := decoder.experts:
+        inner = max(inner * bool(experts.dense_layers), experts.active * (4 * experts.mlp + 3 * decoder.hidden))
+    if decoder.linear and deployment.eager:
+        inner = max(inner, 24 * decoder.linear.value_heads * decoder.linear.value_dim)
+    masked = deployment.eager and (decoder.bidirectional_images or 0 < decoder.window <= prompt_tokens)
+    whole_prompt = 6.0 * prompt_tokens * decoder.hidden + 4.0 * prompt_tokens**2 * masked
+    return whole_prompt + 2.0 * merged_tokens * (4 * decoder.hidden + inner)

@@ -1,0 +1,208 @@
+"""The sizes of a model that decide its cost. Run folders store these, so a new field needs a default."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+
+@dataclass(frozen=True)
+class Experts:
+    count: int
+    active: int
+    mlp: int
+    dense_layers: tuple[int, ...] = ()
+    """Layers, from 0, that have a plain MLP instead."""
+
+
+@dataclass(frozen=True)
+class LinearAttention:
+    """Gated DeltaNet layers, which keep a fixed state in place of a KV cache."""
+
+    layers: tuple[int, ...]
+    key_heads: int
+    key_dim: int
+    value_heads: int
+    value_dim: int
+    conv_kernel: int
+
+    @property
+    def channels(self) -> int:
+        """The width of q, k and v together."""
+        return 2 * self.key_heads * self.key_dim + self.value_heads * self.value_dim
+
+
+class LayerKind(NamedTuple):
+    attention: Literal["full", "sliding", "linear"]
+    sparse: bool
+
+
+class Linear(NamedTuple):
+    """A weight matrix. Of its `copies` (experts), each token goes through `active`."""
+
+    inputs: int
+    outputs: int
+    copies: int = 1
+    active: int = 1
+
+
+@dataclass(frozen=True)
+class Decoder:
+    layers: int
+    hidden: int
+    mlp: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    vocab: int
+    tied_embeddings: bool = False
+    context_tokens: int | None = None
+    norms: int = 2
+    qk_norm: bool = False
+    gated_attention: bool = False
+    bidirectional_images: bool = False
+    window: int = 0
+    sliding_layers: tuple[int, ...] = ()
+    linear: LinearAttention | None = None
+    experts: Experts | None = None
+
+    def kind(self, layer: int) -> LayerKind:
+        """What layer number `layer`, from 0, is made of."""
+        sparse = self.experts is not None and layer not in self.experts.dense_layers
+        if self.linear and layer in self.linear.layers:
+            return LayerKind("linear", sparse)
+        return LayerKind("sliding" if layer in self.sliding_layers else "full", sparse)
+
+    def kinds(self) -> list[LayerKind]:
+        return [self.kind(layer) for layer in range(self.layers)]
+
+    def linears(self, kind: LayerKind, fused: bool = False) -> list[Linear]:
+        """A layer's matrices. With `fused`, those that read the same input are joined, as serving engines do."""
+        if self.linear and kind.attention == "linear":
+            inner = self.linear.value_heads * self.linear.value_dim
+            widths = [self.linear.channels, inner, self.linear.value_heads, self.linear.value_heads]
+        else:
+            inner, kv = self.heads * self.head_dim, self.kv_heads * self.head_dim
+            widths = [2 * inner if self.gated_attention else inner, kv, kv]
+        attention = [Linear(self.hidden, width) for width in ([sum(widths)] if fused else widths)]
+        if self.experts and kind.sparse:
+            count, active, width = self.experts.count, self.experts.active, self.experts.mlp
+            router = Linear(self.hidden, count)
+            mlp = [router, Linear(self.hidden, 2 * width, count, active), Linear(width, self.hidden, count, active)]
+        else:
+            up = [Linear(self.hidden, 2 * self.mlp)] if fused else [Linear(self.hidden, self.mlp)] * 2
+            mlp = [*up, Linear(self.mlp, self.hidden)]
+        return [*attention, Linear(inner, self.hidden), *mlp]
+
+
+@dataclass(frozen=True)
+class Tower:
+    """A ViT encoder and the projector that follows it."""
+
+    layers: int
+    hidden: int
+    mlp: int
+    heads: int
+    patch_values: int
+    """The numbers in one patch: channels × frames × pixels."""
+    projector: tuple[tuple[int, int], ...]
+    """The inputs and outputs of each matrix that a projected token goes through."""
+    packed: bool = False
+    """Qwen's kind: images of any size in one sequence, with rotary positions and one matrix for q, k and v."""
+    gated_mlp: bool = False
+    windowed_layers: int = 0
+    pooling_head: bool = False
+
+    def linears(self, fused: bool = False) -> list[Linear]:
+        square = Linear(self.hidden, self.hidden)
+        qkv = [Linear(self.hidden, 3 * self.hidden)] if fused or self.packed else [square] * 3
+        up = [Linear(self.hidden, self.mlp)] * (2 if self.gated_mlp else 1)
+        return [*qkv, square, *up, Linear(self.mlp, self.hidden)]
+
+
+@dataclass(frozen=True)
+class WholeImage:
+    """Every image becomes one tile (llava, gemma3)."""
+
+    patches: int
+    tokens: int
+    separators: int = 0
+    kind: Literal["whole"] = "whole"
+
+
+@dataclass(frozen=True)
+class AnyRes:
+    """A base image and a grid of tiles from a list of canvases (llava_next, llava_next_video, llava_onevision)."""
+
+    pinpoints: tuple[tuple[int, int], ...]
+    """The height and width of each canvas."""
+    tile_pixels: int
+    side: int
+    """Tokens along the side of a tile."""
+    patches: int
+    max_patches: int | None = None
+    video_tokens: int | None = None
+    """Tokens of a video frame; None where the model has no video processor."""
+    onevision: bool = False
+    kind: Literal["anyres"] = "anyres"
+
+
+@dataclass(frozen=True)
+class SplitImage:
+    """An image is scaled to `longest_edge` and cut into tiles, followed by a global view (idefics3, smolvlm)."""
+
+    patches: int
+    tokens: int
+    tile_pixels: int
+    longest_edge: int | None
+    """None where the processor does not resize."""
+    split: bool = True
+    video: bool = False
+    kind: Literal["split"] = "split"
+
+
+@dataclass(frozen=True)
+class CroppedImage:
+    """The grid of tiles nearest in aspect ratio, and a thumbnail (internvl)."""
+
+    patches: int
+    tokens: int
+    tile_pixels: int
+    min_tiles: int
+    max_tiles: int
+    kind: Literal["cropped"] = "cropped"
+
+
+@dataclass(frozen=True)
+class NativeResolution:
+    """An image keeps its size within limits on its area (the Qwen families)."""
+
+    token_pixels: int
+    """The side of the square that one token covers."""
+    patches_per_token: int
+    frames_per_token: int
+    image_pixels: tuple[int, int]
+    video_pixels: tuple[int, int]
+    timestamped: bool = False
+    """Qwen3's video: `video_pixels` bound the whole clip and not a frame, and each frame follows a timestamp."""
+    video_token_cap: int | None = None
+    """The processor's `max_video_tokens`, where it has `cap_pixels_per_frame` on."""
+    window_tokens: int = 0
+    """The side of the encoder's attention window."""
+    kind: Literal["native"] = "native"
+
+
+Preprocessing = WholeImage | AnyRes | SplitImage | CroppedImage | NativeResolution
+
+
+@dataclass(frozen=True)
+class ModelShape:
+    model_type: str
+    decoder: Decoder
+    tower: Tower | None = None
+    """None for a text-only model, as is `preprocessing`."""
+    preprocessing: Preprocessing | None = None
+    weight_bits: int = 16
+    """Below 16 for a quantized checkpoint."""
+
+    @property
+    def layers(self) -> int:
+        return self.decoder.layers

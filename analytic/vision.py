@@ -1,0 +1,64 @@
+"""The kernels of the vision encoder and projector, which no AIM setting changes."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from analytic import elementwise as steps
+from analytic.deployment import Deployment
+from analytic.elementwise import elementwise
+from analytic.kernels import Work, attention, matmul, passes
+from analytic.request import Request
+from analytic.shapes import Tower
+
+PASS_CALLS = 60
+"""Operations outside the layers: padding masks, positions, pooling, and placing the features in the prompt."""
+
+
+def encode(tower: Tower | None, request: Request, deployment: Deployment) -> Work:
+    if tower is None or not request.patches:
+        return Work()
+    device, batch = deployment.device, deployment.batch_size
+    rows = batch * sum(request.patches)
+    work = matmul(device, rows, tower.patch_values, tower.hidden)
+    work += passes(device, 14.0 * rows * (tower.patch_values + tower.hidden), PASS_CALLS)
+    work += _token_wise(tower, rows, deployment) * tower.layers
+    whole = Counter(request.patches).items()
+    work += _attend(tower, whole, deployment) * (tower.layers - tower.windowed_layers)
+    work += _attend(tower, request.windows or whole, deployment) * tower.windowed_layers
+    if tower.pooling_head:
+        work += matmul(device, rows, tower.hidden, 2 * tower.hidden)
+    projected = batch * (request.projected_tokens or sum(request.frames))
+    for inputs, outputs in tower.projector:
+        work += matmul(device, projected, inputs, outputs) + elementwise(deployment, steps.COPY, projected * outputs)
+    return work
+
+
+def _token_wise(tower: Tower, rows: int, deployment: Deployment) -> Work:
+    work = Work()
+    for linear in tower.linears(fused=not deployment.eager):
+        work += matmul(deployment.device, rows, linear.inputs, linear.outputs)
+    norm, activation = (
+        (steps.RMS_NORM, steps.GATED_ACTIVATION) if tower.gated_mlp else (steps.LAYER_NORM, steps.ACTIVATION)
+    )
+    values = rows * tower.hidden
+    work += (elementwise(deployment, norm, values) + elementwise(deployment, steps.RESIDUAL, values)) * 2
+    work += elementwise(deployment, activation, rows * tower.mlp)
+    if tower.packed:
+        work += elementwise(deployment, steps.FLOAT32_ROTARY, 2 * values) + elementwise(deployment, steps.COPY, values)
+    return work
+
+
+def _attend(tower: Tower, lengths: Iterable[tuple[int, int]], deployment: Deployment) -> Work:
+    """One layer's attention within sequences, given as (length, how many)."""
+    work = Work()
+    sizes = (tower.heads, tower.heads, tower.hidden // tower.heads)
+    for length, count in lengths:
+        sequences = count * deployment.batch_size
+        together = attention(deployment.device, length, *sizes, sequences=sequences, causal=False)
+        if tower.packed and deployment.eager:
+            # With SDPA, transformers loops over a packed batch's sequences in Python.
+            alone = attention(deployment.device, length, *sizes, causal=False)
+            together = replace(alone, calls=2) * sequences
+        work += together
+    return work
