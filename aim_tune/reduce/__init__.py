@@ -1,0 +1,1 @@
+"""Merging, ranking and pruning as pure tensor functions."""

@@ -1,0 +1,151 @@
+"""One call's way down the layers: cut, mask, run, and hand on."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from aim_tune.config import AimConfig
+from aim_tune.reduce.attention import LayerAttention, Visibility
+from aim_tune.reduce.prune import best_visual, take
+from aim_tune.reduce.rank import RANKERS
+from aim_tune.runtime.cache import ThinnedLayer
+from aim_tune.runtime.layers import LayerKinds, kernel_mask
+from aim_tune.runtime.tokens import Tokens
+from aim_tune.runtime.trunk import Stage, Trunk
+from analytic.errors import InputError
+
+
+class Descent:
+    """All the state of one forward call. It travels as a keyword argument, so calls cannot meet or outlive it."""
+
+    def __init__(
+        self,
+        config: AimConfig,
+        kinds: LayerKinds,
+        kernel: str,
+        tokens: Tokens,
+        length: int,
+        deepstack: tuple[Tensor, ...],
+        bidirectional: bool,
+        trunk: Trunk | None,
+    ) -> None:
+        self.config, self.kinds, self.kernel, self.length = config, kinds, kernel, length
+        self.deepstack, self.bidirectional, self.trunk = deepstack, bidirectional, trunk
+        self.first = self.tokens = tokens
+        self.attention: LayerAttention | None = None
+        self.scores: Tensor | None = None
+        self.visibility = Visibility()
+        self.masks: dict[int | None, Tensor | None] = {}
+        self.records = False
+
+        layers = len(kinds.linear)
+        self.counts: list[tuple[int, ...]] = [tokens.visual_counts] * layers
+        self.ranked_cuts: set[int] = set()
+        if any(tokens.visual_counts):
+            self.counts = list(zip(*(config.tokens_per_layer(n, layers) for n in tokens.visual_counts), strict=True))
+            self.ranked_cuts = {
+                n for n in range(1, layers) if any(self.counts[n]) and self.counts[n] != self.counts[n - 1]
+            }
+            self.device_counts = torch.tensor(self.counts, device=tokens.live.device)
+        self.path: list[Hashable] = []
+        self.resume_at, self.resumed = 0, None
+        if trunk is not None:
+            self.path = [
+                (config.ratio, row, n in self.ranked_cuts and config.ranker) for n, row in enumerate(self.counts)
+            ]
+            self.resume_at, self.resumed = trunk.resume(self.path)
+
+    def run_layer(self, number: int, forward: Callable[..., Tensor], hidden: Tensor, kwargs: dict[str, Any]) -> Tensor:
+        """Run the layer `number`, counted from 0, on the tokens that the schedule gives it."""
+        if number < self.resume_at:
+            assert self.resumed is not None
+            stage = self.resumed
+            self.tokens, self.attention, self.scores = stage.tokens, stage.attention, stage.scores
+            return stage.hidden
+        if self.counts[number] != self.tokens.visual_counts:
+            hidden = take(hidden, self._cut(number))
+        tokens = self.tokens
+        if tokens is not self.first:
+            kwargs["position_embeddings"] = tuple(take(part, tokens.slot) for part in kwargs["position_embeddings"])
+        # Flash attention would read gaps in the positions as the borders of packed sequences.
+        kwargs["position_ids"] = None
+        cache = kwargs.get("cache")
+        store = None if cache is None else cache.layers[number]
+        if self.kinds.linear[number]:
+            kwargs["attention_mask"] = tokens.live if tokens.padded else None
+        else:
+            kwargs["attention_mask"] = self._mask(number, store, hidden)
+            kwargs["aim_descent"] = self
+            self.attention, self.records = None, self.trunk is not None or self._is_read(number)
+
+        hidden = forward(hidden, **kwargs)
+
+        if self.kinds.linear[number] and store is not None and hidden.shape[1] != self.length:
+            store.cumulative_length_linear.add_(self.length - hidden.shape[1])
+        if number < len(self.deepstack):
+            hidden = hidden + take(self.deepstack[number], tokens.slot).to(hidden.device)
+        if self.trunk is not None:
+            self.trunk.token_layers += hidden.shape[0] * hidden.shape[1]
+            if number + 1 in self.trunk.forks:
+                self.trunk.keep(self.path[: number + 1], Stage(tokens, hidden, self.attention, self.scores))
+        return hidden
+
+    def record(self, queries: Tensor, keys: Tensor, scale: float | None) -> None:
+        """Called with each attention layer's post-RoPE queries and keys."""
+        if self.records:
+            roles = (each.to(queries.device) for each in (self.tokens.voters, self.tokens.visual, self.tokens.ordinal))
+            scale = queries.shape[-1] ** -0.5 if scale is None else scale
+            self.attention = LayerAttention(queries, keys, scale, self.visibility, *roles)
+
+    def restore(self, hidden: Tensor) -> Tensor:
+        """Spread the last layer's output over the caller's columns, with zeros for the tokens that are gone."""
+        if hidden.shape[1] == self.length and self.tokens is self.first and not any(self.first.visual_counts):
+            return hidden
+        column, live = self.tokens.column.to(hidden.device), self.tokens.live.to(hidden.device)
+        full = hidden.new_zeros(len(hidden), self.length, hidden.shape[-1])
+        full[torch.arange(len(hidden), device=hidden.device)[:, None], column] = hidden.where(live[..., None], 0)
+        return full
+
+    def _is_read(self, number: int) -> bool:
+        """Whether a cut comes after this attention layer and before the next one has run."""
+        for later in range(number + 1, len(self.counts)):
+            if later in self.ranked_cuts or not self.kinds.linear[later]:
+                return later in self.ranked_cuts
+        return False
+
+    def _cut(self, number: int) -> Tensor:
+        tokens = self.tokens
+        keep = torch.zeros_like(tokens.visual)
+        if number in self.ranked_cuts:
+            if self.attention is not None:
+                self.scores = self._rank(self.attention).to(keep.device)
+            # Before any attention layer has run, every score ties.
+            scores = keep if self.scores is None else self.scores
+            keep = best_visual(scores, tokens.visual, tokens.ordinal, self.device_counts[number])
+        self.tokens, index = tokens.only(keep, self.counts[number])
+        self.scores = None if self.scores is None else self.scores.gather(1, index)
+        self.attention = None
+        self.masks.clear()
+        return index
+
+    def _rank(self, attention: LayerAttention) -> Tensor:
+        ranker = self.config.ranker
+        with torch.no_grad(), torch.autocast(attention.queries.device.type, enabled=False):
+            scores = (RANKERS[ranker] if isinstance(ranker, str) else ranker)(attention)
+        if not isinstance(scores, Tensor) or scores.shape != attention.visual.shape:
+            got = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
+            raise InputError(f"A ranker must return a tensor of {tuple(attention.visual.shape)} scores, not {got}.")
+        return scores
+
+    def _mask(self, number: int, store: ThinnedLayer | None, hidden: Tensor) -> Tensor | None:
+        tokens, window = self.tokens, self.kinds.windows[number]
+        blocks = tokens.block if self.bidirectional and any(tokens.visual_counts) else None
+        store = ThinnedLayer(window) if store is None else store
+        self.visibility = store.admit(tokens.live, tokens.padded, tokens.ordinal, self.length, blocks)
+        if self.visibility.past:
+            return kernel_mask(self.kernel, self.visibility, hidden)
+        if window not in self.masks:
+            self.masks[window] = kernel_mask(self.kernel, self.visibility, hidden)
+        return self.masks[window]

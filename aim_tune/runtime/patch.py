@@ -1,0 +1,176 @@
+"""Put AIM into a stock model, and take it out again."""
+
+import copy
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial, wraps
+from typing import Any, TypeVar
+
+from torch import Tensor
+from transformers import AttentionInterface
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+from aim_tune.config import CUSTOM_RANKER, AimConfig
+from aim_tune.runtime.cache import check_cache, is_thinned
+from aim_tune.runtime.decoder import run_decoder
+from aim_tune.runtime.families import family_of
+from aim_tune.runtime.layers import NO_MASK, LayerKinds
+from aim_tune.runtime.prompt import Prompt, answer_in, media_in
+from aim_tune.runtime.trunk import Trunk
+from analytic.errors import InputError
+
+Model = TypeVar("Model")
+
+# A name of our own, so that an exported copy of this module can live in the same process.
+_KERNEL = f"aim:{id(sys.modules[__name__])}"
+_installing = threading.Lock()
+
+
+@contextmanager
+def apply(model: Model, config: AimConfig) -> Iterator[Model]:
+    """Reduce the visual tokens of every call to `model`, from any thread, until the block ends."""
+    with patched(model, config):
+        yield model
+
+
+@contextmanager
+def patched(model: Any, config: AimConfig, trunk: Trunk | None = None) -> Iterator[None]:
+    """`apply`, and with a `trunk` skip the layers that an earlier setting has run on the same batch."""
+    if not isinstance(config, AimConfig):
+        raise InputError(f"apply takes an AimConfig, not a {type(config).__name__}. Use AimConfig.load for a file.")
+    if config.ranker == CUSTOM_RANKER and config.l1 is not None:
+        raise InputError("This config was tuned with your own ranker. Give it back: replace(config, ranker=function).")
+    family_of(model)
+    # A PEFT or torch.compile wrapper forwards attributes, but the calls go to the model inside it.
+    model = next(module for module in model.modules() if hasattr(type(module), "get_decoder"))
+    decoder = model.get_decoder()
+    kinds = LayerKinds.of(decoder.config)
+    with ExitStack() as undo:
+        with _installing:
+            if "_aim_config" in vars(decoder):
+                raise InputError(f"This model already runs {decoder._aim_config}. Leave that `apply` block first.")
+            _set(undo, decoder, "_aim_config", config)
+        if hasattr(model, "generate") and config.reduces:
+            _wrap(undo, model, "generate", partial(_generate, model))
+        if model.base_model is not model:
+            _wrap(undo, model, "forward", _mark_answer)
+        _wrap(undo, model.base_model, "forward", partial(_read_prompt, model, config.reduces or trunk is not None))
+        _wrap(undo, decoder, "forward", partial(_enter_decoder, model, config, kinds, trunk))
+        AttentionInterface.register(_KERNEL, _attend)
+        recording = copy.copy(decoder.config)
+        recording._attn_implementation_internal = _KERNEL
+        for number, layer in enumerate(decoder.layers):
+            _wrap(undo, layer, "forward", partial(_enter_layer, number))
+            if not kinds.linear[number]:
+                # Kernels read the implementation's name from the module, so they get a twin with the real config.
+                _set(undo, layer.self_attn, "_aim_stock", copy.copy(layer.self_attn))
+                _set(undo, layer.self_attn, "config", recording)
+        yield
+
+
+def _set(undo: ExitStack, owner: Any, name: str, value: Any) -> None:
+    attributes = vars(owner)
+    if name in attributes:  # accelerate keeps its own `forward` there
+        undo.callback(attributes.__setitem__, name, attributes[name])
+    else:
+        undo.callback(attributes.pop, name)
+    attributes[name] = value
+
+
+def _wrap(undo: ExitStack, owner: Any, name: str, around: Callable[..., Any]) -> None:
+    """Route a method through `around(method, kwargs)`, keeping the signature that `generate` inspects."""
+    method = getattr(owner, name)
+
+    @wraps(method)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if args:
+            kwargs.update(zip(_parameters(type(owner), name), args, strict=False))
+        return around(method, kwargs)
+
+    _set(undo, owner, name, wrapper)
+
+
+@cache
+def _parameters(owner: type, name: str) -> list[str]:
+    return list(inspect.signature(getattr(owner, name)).parameters)[1:]
+
+
+def _generate(model: Any, generate: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    def option(name: str) -> Any:
+        configs = (kwargs.get("generation_config"), model.generation_config)
+        values = [kwargs[name]] if name in kwargs else [getattr(config, name, None) for config in configs]
+        return next((value for value in values if value is not None), None)
+
+    if media_in(kwargs):
+        if option("use_cache") is False:
+            raise InputError("Without a cache every step would rank again, with the answer voting. Set use_cache=True.")
+        if option("prefill_chunk_size"):
+            raise InputError("prefill_chunk_size splits frames and hides the question from the ranking. Leave it out.")
+        if option("cache_implementation") not in (None, "dynamic", "hybrid"):
+            raise InputError(
+                f"The {option('cache_implementation')} cache cannot hold a different number of tokens in each layer. "
+                "Use the default dynamic cache."
+            )
+        if any(option(name) for name in ("assistant_model", "prompt_lookup_num_tokens", "assistant_early_exit")):
+            raise InputError(
+                "Assisted decoding adds guessed tokens to the prompt, where they would vote. Leave it out."
+            )
+    return generate(**kwargs)
+
+
+def _mark_answer(forward: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    if kwargs.get("labels") is not None:
+        kwargs["aim_answer"] = answer_in(kwargs["labels"])
+    return forward(**kwargs)
+
+
+def _read_prompt(model: Any, reduces: bool, forward: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    """Note what the decoder will no longer be told: the ids, and which media came with them."""
+    answer, past = kwargs.pop("aim_answer", None), kwargs.get("cache", kwargs.get("past_key_values"))
+    ids, mask, media = kwargs.get("input_ids"), kwargs.get("attention_mask"), media_in(kwargs)
+    continues = is_thinned(past)
+    if reduces and ids is None and (media or not continues):
+        raise InputError("AIM finds visual tokens by their ids. Pass input_ids, not inputs_embeds.")
+    if not continues and not (reduces and media):
+        return forward(**kwargs)
+    if media:
+        check_cache(past)
+        if model.training and model.is_gradient_checkpointing:
+            raise InputError("Gradient checkpointing would run layers twice, which AIM cannot follow. Turn it off.")
+    if mask is not None and (not isinstance(mask, Tensor) or mask.ndim != 2):
+        raise InputError("AIM builds each layer's own mask. Pass a 2D attention_mask of ones and zeros.")
+    family = family_of(model)
+    bidirectional = family.bidirectional and bool(media) and kwargs.get("token_type_ids") is not None
+    if not (family.mrope and media):  # M-RoPE positions are worked out from the mask
+        kwargs["attention_mask"] = None if family.mrope else NO_MASK
+    return forward(**kwargs, aim_prompt=Prompt(ids, media, mask, answer, bidirectional))
+
+
+def _enter_decoder(
+    model: Any,
+    config: AimConfig,
+    kinds: LayerKinds,
+    trunk: Trunk | None,
+    forward: Callable[..., Any],
+    kwargs: dict[str, Any],
+) -> Any:
+    prompt = kwargs.pop("aim_prompt", None)
+    return forward(**kwargs) if prompt is None else run_decoder(model, config, kinds, trunk, prompt, forward, kwargs)
+
+
+def _enter_layer(number: int, forward: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    descent, hidden = kwargs.pop("aim_descent", None), kwargs.pop("hidden_states")
+    return forward(hidden, **kwargs) if descent is None else descent.run_layer(number, forward, hidden, kwargs)
+
+
+def _attend(module: Any, query: Tensor, key: Tensor, *args: Any, aim_descent: Any = None, **kwargs: Any) -> Any:
+    """Show the ranker this layer's queries and keys, then run the model's own kernel."""
+    if aim_descent is not None:
+        aim_descent.record(query, key, kwargs.get("scaling"))
+    stock = module._aim_stock
+    eager = sys.modules[type(module).__module__].eager_attention_forward
+    kernel = ALL_ATTENTION_FUNCTIONS.get_interface(stock.config._attn_implementation, eager)
+    return kernel(stock, query, key, *args, **kwargs)

@@ -1,0 +1,78 @@
+"""What one forward call holds, in the coordinates that the caller sees."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from aim_tune.runtime.families import Numbers, Run, family_of
+from analytic.errors import InputError
+
+_PIXELS = {"image": "pixel_values", "video": "pixel_values_videos"}
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """The tokens of one call: a whole prompt, a later turn, or one decoding step."""
+
+    ids: Tensor | None
+    media: tuple[str, ...]
+    """The kinds of media that came with this call. Without them, a placeholder id is only text."""
+    mask: Tensor | None
+    """[batch, past + tokens]"""
+    answer: Tensor | None
+    """[batch, tokens]: teacher-forced tokens, which never vote."""
+    bidirectional: bool
+
+
+def media_in(arguments: dict[str, Any]) -> tuple[str, ...]:
+    encoded = arguments.get("mm_encoder_outputs")
+    if isinstance(encoded, Tensor):
+        return ("image",)
+    return tuple(
+        kind
+        for kind, pixels in _PIXELS.items()
+        if arguments.get(pixels) is not None or (encoded or {}).get(kind) is not None
+    )
+
+
+def answer_in(labels: Tensor) -> Tensor:
+    """The tokens from the first label on. Labels that start at the first token do not mark an answer."""
+    answer = (labels != -100).cumsum(dim=1) > 0
+    return answer & ~answer[:, :1]
+
+
+def find_frames(model: Any, prompt: Prompt, live: Tensor, embeds: Tensor, positions: Tensor | None) -> Numbers:
+    """[batch, tokens]: a number for each frame or tile of the batch, and -1 for tokens that are never reduced."""
+    assert prompt.ids is not None
+    family, ids, alive = family_of(model), prompt.ids.cpu().numpy(), live.cpu().numpy()
+    kinds = np.zeros_like(ids)
+    for kind in prompt.media:
+        token = getattr(model.config, f"{kind}_token_id", None)
+        kinds[(ids == token) & alive] = 2 if kind == "video" else 1
+    newline = np.zeros_like(alive)
+    if (embedding := getattr(model.base_model, "image_newline", None)) is not None:
+        newline = torch.eq(embeds, embedding.to(embeds)).all(dim=-1).cpu().numpy()
+    grid = None
+    if family.mrope and positions is not None and positions.ndim == 3:
+        grid = positions[-3:].expand(3, *ids.shape).cpu().numpy()
+
+    frames, count = np.full(ids.shape, -1), 0
+    for row, kind in enumerate(kinds):
+        edges = np.flatnonzero(np.diff(kind, prepend=0, append=0))
+        for start, stop in zip(edges[:-1], edges[1:], strict=True):
+            if kind[start]:
+                run = Run(
+                    kind[start] == 2, newline[row, start:stop], None if grid is None else grid[:, row, start:stop]
+                )
+                numbers = family.frames(run, model.config)
+                frames[row, start:stop] = np.where(numbers < 0, -1, numbers + count)
+                count += numbers.max() + 1
+        if alive[row].any() and frames[row, alive[row]][-1] >= 0:
+            raise InputError(
+                "The prompt ends with a visual token, which may be removed, and then nothing predicts the next "
+                "token. End it with text, as a chat template does."
+            )
+    return frames
