@@ -103,9 +103,10 @@ def bounds_of(shape: ModelShape, request: Request, setting: Setting, deployment:
         decode += llm.decode_layer(shape, kind, tokens, deployment)
         if 0 < following < count:
             ranking += reduction.rank(decoder, setting.ranker, tokens, deployment)
+    reduces = setting.ratio < 1 or setting.l1 is not None
     parts = {
         "vision_ms": (vision.encode(shape.tower, request, deployment), deployment.eager),
-        "merge_ms": (reduction.merge(decoder.hidden, request.frames, [setting.ratio], deployment), True),
+        "merge_ms": (reduction.merge(shape, request.frames, [setting.ratio], deployment) * reduces, True),
         "rank_ms": (ranking, True),
         "llm_ms": (prefill, deployment.eager),
         "decode_ms_per_token": (decode, deployment.eager),

@@ -53,6 +53,8 @@ DATASHEETS = {
 DEFAULT_KIN = "a100-80gb"
 HALF_RATE_PEAK_SHARE = 0.95
 """Assumed, since no half-rate card was measured."""
+PASS_GBS_PER_SM = 14
+"""PyTorch's strided elementwise kernels are limited by the SMs: a B200 runs RoPE only 1.7 times as fast as an A100."""
 
 _NOISE = {"nvidia", "amd", "tesla", "geforce", "rtx", "instinct", "blackwell", "edition", "gpu", "hbm", "gb", "g"}
 
@@ -101,16 +103,19 @@ def _built_in(name: str) -> Device:
     sheet = DATASHEETS[name]
     fits = json.loads(files("analytic").joinpath("fitted.json").read_text())
     matmul, attention = MatmulFit(**fits[sheet.kin]["matmul"]), AttentionFit(**fits[sheet.kin]["attention"])
+    eager = EagerFit(**fits["eager"])
+    eager = replace(eager, pass_share=min(eager.pass_share, PASS_GBS_PER_SM * sheet.sms / sheet.bandwidth_gbs))
     basis = "fitted to measured kernels" if sheet.kin == name else f"borrowed from {sheet.kin}"
     if sheet.half_rate:
         matmul = replace(matmul, peak_share=HALF_RATE_PEAK_SHARE)
         attention = replace(attention, peak_share=HALF_RATE_PEAK_SHARE)
+        eager = replace(eager, slowdown=1.0)
         basis += f", at {HALF_RATE_PEAK_SHARE:.0%} of peak"
     return Device(
         *(name, sheet.peak_tflops, sheet.bandwidth_gbs, sheet.memory_gb, sheet.sms, sheet.float32_tflops),
         matmul=matmul,
         attention=attention,
-        eager=EagerFit(**fits["eager"]),
+        eager=eager,
         basis=basis,
     )
 

@@ -28,7 +28,11 @@ ATTENTION: Ranges = {
     "attention.tail": (0, 0.3, 8),
     "attention.traffic": (0, 1, 10),
 }
-EAGER: Ranges = {"eager.call_us": (0.5, 20, 200), "eager.pass_share": (0.05, 0.7, 1.5)}
+EAGER: Ranges = {
+    "eager.call_us": (0.5, 20, 200),
+    "eager.pass_share": (0.05, 0.7, 3),
+    "eager.slowdown": (0.5, 1.1, 3),
+}
 
 OUTLIER_ERROR = 0.03
 """Relative errors beyond this count linearly, so that a few odd kernels do not steer the fit."""

@@ -10,9 +10,8 @@ import numpy as np
 from analytic.errors import InputError
 from analytic.request import Request
 from analytic.shapes import AnyRes, CroppedImage, ModelShape, NativeResolution, SplitImage, WholeImage
-from analytic.tiling import anyres_grid, anyres_tiles, cropped_tiles, native_grid, split_grid
-
-__all__ = ["Visual", "anyres_tiles", "request_for", "shrunk"]
+from analytic.tiles import grid_tiles
+from analytic.tiling import anyres_cells, anyres_grid, cropped_tiles, native_grid, split_grid
 
 MAX_FRAMES = 100_000
 
@@ -90,12 +89,13 @@ def _anyres(scheme: AnyRes, width: int, height: int, frames: int | None, alone: 
         # OneVision pools a frame after the projector and ends the video with a newline. NeXT-Video pools before.
         projected, newlines = (tile, 1) if scheme.onevision else (scheme.video_tokens, 0)
         return [Request((scheme.video_tokens,) * frames, newlines, (scheme.patches,) * frames, (), projected * frames)]
-    if scheme.onevision and not alone:
+    if scheme.onevision and not alone:  # several images in one prompt are not tiled
         return [_tiles(tile, scheme.patches, 1, separators=1)]
-    cells = anyres_tiles(width, height, scheme.pinpoints, scheme.tile_pixels, scheme.side, scheme.max_patches)
-    units = (tile, *np.unique(cells, return_counts=True)[1].tolist())
-    encoded = 1 + math.prod(anyres_grid(width, height, scheme.pinpoints, scheme.tile_pixels))
-    return [Request(units, len(cells), (scheme.patches,) * encoded, (), tile * encoded)] * (frames or 1)
+    grid = anyres_grid(width, height, scheme.pinpoints, scheme.tile_pixels)
+    rows, cols = anyres_cells(width, height, grid, scheme.side, scheme.max_patches)
+    units = (tile, *np.unique(grid_tiles(rows, cols, scheme.side), return_counts=True)[1].tolist())
+    encoded = 1 + math.prod(grid)
+    return [Request(units, rows, (scheme.patches,) * encoded, (), tile * encoded)] * (frames or 1)
 
 
 def _split(scheme: SplitImage, visual: Visual, image_size: int | None) -> list[Request]:

@@ -38,6 +38,8 @@ class EagerFit:
     """Host time for each operation, Python included."""
     pass_share: float
     """The share of the bandwidth that elementwise operations reach."""
+    slowdown: float = 1.0
+    """How much longer arithmetic takes in a whole model than in a benchmark of one kernel."""
     pass_us: float = 3.0
     """The device time of the smallest operation."""
     exp_ns: float = 0.0

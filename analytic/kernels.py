@@ -31,9 +31,8 @@ class Work:
     def __mul__(self, times: Amount) -> "Work":
         return Work(*(value * times for value in vars(self).values()))
 
-    @property
-    def device_ms(self) -> Amount:
-        return self.arithmetic_ms + self.memory_ms + self.launch_ms
+    def device_ms(self, device: Device, eager: bool) -> Amount:
+        return self.arithmetic_ms * (device.eager.slowdown if eager else 1) + self.memory_ms + self.launch_ms
 
     def host_ms(self, device: Device, eager: bool) -> Amount:
         return self.calls * device.eager.call_us / 1e3 * eager
@@ -41,15 +40,13 @@ class Work:
     def elapsed_ms(self, device: Device, eager: bool) -> Amount:
         """A GPU runs while the host issues the next operations; a CPU does both in turn."""
         combine = np.maximum if device.kind == "gpu" else np.add
-        return combine(self.device_ms, self.host_ms(device, eager))
+        return combine(self.device_ms(device, eager), self.host_ms(device, eager))
 
     def bound(self, device: Device, eager: bool) -> str:
         """What takes most of the time."""
-        host_ms = self.host_ms(device, eager)
         parts = {"arithmetic": self.arithmetic_ms, "memory": self.memory_ms, "kernel launches": self.launch_ms}
-        if host_ms > (self.device_ms if device.kind == "gpu" else max(parts.values())):
-            return "host overhead"
-        return max(parts, key=parts.__getitem__)
+        rival_ms = self.device_ms(device, eager) if device.kind == "gpu" else max(parts.values())
+        return "host overhead" if self.host_ms(device, eager) > rival_ms else max(parts, key=parts.__getitem__)
 
 
 def matmul(
@@ -67,11 +64,12 @@ def matmul(
     moved = groups * inputs * (outputs * weight_bytes + 2.0 * rows) + 2 * cells
     arithmetic = 2 * inputs * paid / (device.peak_tflops * 1e9 * fit.peak_share)
     memory = _transfer_ms(device, moved) / fit.bandwidth_share
-    both = (arithmetic**fit.knee + memory**fit.knee) ** (1 / fit.knee)
+    powers = arithmetic**fit.knee + memory**fit.knee
+    both, arithmetic_share = powers ** (1 / fit.knee), arithmetic**fit.knee / powers
     return Work(
         flops=2 * inputs * cells,
-        arithmetic_ms=both * (arithmetic >= memory),
-        memory_ms=both * (arithmetic < memory) + fit.writeback * _transfer_ms(device, 2 * cells),
+        arithmetic_ms=both * arithmetic_share,
+        memory_ms=both * (1 - arithmetic_share) + fit.writeback * _transfer_ms(device, 2 * cells),
         launch_ms=fit.launch_us / 1e3,
         calls=1,
     )

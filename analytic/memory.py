@@ -18,7 +18,8 @@ def weight_bytes(shape: ModelShape, deployment: Deployment) -> float:
     others = decoder.vocab * decoder.hidden * (1 if decoder.tied_embeddings else 2)
     if tower:
         others += (tower.layers + tower.pooling_head) * sum(each.inputs * each.outputs for each in tower.linears())
-        others += tower.patch_values * tower.hidden + sum(inputs * outputs for inputs, outputs in tower.projector)
+        others += (1 + tower.deepstack) * sum(inputs * outputs for inputs, outputs in tower.projector)
+        others += tower.patch_values * tower.hidden
     return layers * deployment.weight_bytes(shape) + 2 * others
 
 

@@ -1,5 +1,9 @@
-"""AIM's own work: merging before the LLM, and ranking and dropping tokens inside it."""
+"""AIM's own work, as `aim_tune.reduce` does it: merging before the LLM, and ranking and dropping tokens inside it.
 
+It runs as plain PyTorch on every target. Byte and call counts add up its operations, which are in float32.
+"""
+
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -8,49 +12,70 @@ import numpy as np
 from analytic.deployment import Deployment
 from analytic.kernels import Amount, Work, float32_matmul, passes
 from analytic.schedule import PAGERANK_ITERATIONS, QUESTION_TOKENS, merged_count
-from analytic.shapes import Decoder
+from analytic.shapes import Decoder, ModelShape
 
-RANK_BLOCK_ROWS = 256
+# How much is worked on at a time. A CPU wants to stay in its cache, and a GPU wants few launches.
+MERGE_ELEMENTS = {"cpu": 2**20, "gpu": 2**25}
+RANK_ELEMENTS = 2**25
+CPU_RANK_ROWS = 96
+
+_PROMPT_CALLS = 80
+"""Finding the frames, and renumbering, gathering and restoring the prompt."""
+_CUT_CALLS = 40
 
 
-def merge(hidden: int, frames: Sequence[int], ratios: Sequence[float], deployment: Deployment) -> Work:
+def merge(shape: ModelShape, frames: Sequence[int], ratios: Sequence[float], deployment: Deployment) -> Work:
     """One value for each ratio. Frames of one size are merged together, in rounds that at most halve them."""
-    device = deployment.device
-    work = Work() * np.zeros(len(ratios))
+    device, hidden = deployment.device, shape.decoder.hidden
+    width = hidden * (1 + (shape.tower.deepstack if shape.tower else 0))
+    calls = _PROMPT_CALLS + 2 * shape.layers * deployment.eager
+    work = passes(device, 0, calls) * np.full(len(ratios), bool(frames))
     for size, count in Counter(frames).items():
         count *= deployment.batch_size
+        chunks = math.ceil(count / max(1, MERGE_ELEMENTS[device.kind] // (size * width)))
         keep = np.array([merged_count(size, ratio) for ratio in ratios])
+        work += passes(device, 1.0 * count * width * (12 * size + 40 * keep), 8 * chunks)
         tokens = np.full_like(keep, size)
         while (running := tokens > keep).any():
-            values, pairs = 1.0 * count * tokens * hidden, count * tokens**2 / 4
-            step = float32_matmul(device, 2 * pairs * hidden, 4 * (values + pairs))
-            work += (step + passes(device, 40 * values + 4 * pairs, 25)) * running
-            tokens = tokens - np.minimum(tokens // 2, tokens - keep)
+            removed = np.minimum(tokens // 2, tokens - keep)
+            partial = removed < tokens - tokens // 2
+            values, pairs = 1.0 * count * tokens * width, count * tokens**2 / 4
+            step = float32_matmul(device, 2 * pairs * (hidden + width), 10 * values + 8 * pairs, 2 * chunks)
+            step += passes(device, (12 + 18 * partial) * values + 24 * pairs, (20 + 8 * partial) * chunks)
+            work += step * running
+            tokens = tokens - removed
     return work
 
 
 def rank(decoder: Decoder, ranker: str, tokens: Amount, deployment: Deployment) -> Work:
-    """Score a layer's `tokens` tokens and gather the survivors."""
+    """Score a layer's `tokens` tokens and gather the survivors. An unknown ranker costs what PageRank does."""
     device, batch = deployment.device, deployment.batch_size
-    work = passes(device, 4.0 * batch * tokens * (decoder.hidden + 2 * decoder.head_dim), 15)
+    work = passes(device, 4.0 * batch * tokens * (decoder.hidden + 2 * decoder.head_dim), _CUT_CALLS)
     if ranker == "random":
         return work
-    rows = _block_rows(ranker, tokens)
     if ranker in ("question", "last-token"):
-        blocks, scores, votes = 1, rows * tokens, 0
+        queries = np.minimum(tokens, QUESTION_TOKENS if ranker == "question" else 1)
+        blocks, steps, pairs, diagonal = 1, 0, queries * tokens, queries * tokens
     else:
-        blocks, scores, votes = np.ceil(tokens / rows), tokens * (tokens + rows) / 2, PAGERANK_ITERATIONS
-    scores = 1.0 * batch * decoder.heads * scores
-    work += passes(device, 6.0 * batch * tokens * decoder.head_dim * (decoder.heads + decoder.kv_heads), 6)
-    work += float32_matmul(device, 2 * scores * (decoder.head_dim + votes), 8 * scores, blocks * (2 + votes))
-    return work + passes(device, 16 * scores, blocks * (5 + 2 * votes), exps=scores)
+        rows = _pagerank_rows(decoder, tokens, deployment)
+        queries, blocks, steps = tokens, np.ceil(tokens / rows), PAGERANK_ITERATIONS
+        diagonal = tokens // rows * rows**2 + (tokens % rows) ** 2
+        pairs = (tokens**2 + diagonal) / 2
+    heads = 1.0 * batch * decoder.heads
+    scores, widened = heads * pairs, decoder.head_dim * (14 * heads * queries + 6.0 * batch * decoder.kv_heads * tokens)
+    work += float32_matmul(device, 2 * scores * (decoder.head_dim + steps), 8 * scores, blocks * (2 + steps))
+    moved = widened + (16 if steps else 8) * scores + (8 + 4 * steps) * heads * diagonal
+    return work + passes(device, moved, 12 + blocks * (9 + 2 * steps), exps=scores)
 
 
-def rank_bytes(decoder: Decoder, tokens: Amount) -> Amount:
-    """The most that any ranker holds for one request: q and k in float32, and two blocks of scores."""
-    vectors = decoder.head_dim * (decoder.heads + decoder.kv_heads)
-    return 4.0 * tokens * (vectors + 2 * decoder.heads * _block_rows("pagerank", tokens))
+def rank_bytes(decoder: Decoder, tokens: Amount, deployment: Deployment) -> Amount:
+    """The most that any ranker holds for each request: q, k in float32, and three blocks of scores."""
+    vectors = 2 * decoder.head_dim * (decoder.heads + 2 * decoder.kv_heads)
+    rows = np.maximum(_pagerank_rows(decoder, tokens, deployment), QUESTION_TOKENS)
+    return tokens * (vectors + 12.0 * decoder.heads * rows)
 
 
-def _block_rows(ranker: str, tokens: Amount) -> Amount:
-    return np.minimum(tokens, {"question": QUESTION_TOKENS, "last-token": 1}.get(ranker, RANK_BLOCK_ROWS))
+def _pagerank_rows(decoder: Decoder, tokens: Amount, deployment: Deployment) -> Amount:
+    tokens = np.maximum(tokens, 1)
+    rows = np.clip(RANK_ELEMENTS // (deployment.batch_size * decoder.heads * tokens), 1, tokens)
+    return np.minimum(rows, CPU_RANK_ROWS) if deployment.device.kind == "cpu" else rows

@@ -110,6 +110,8 @@ class Tower:
     gated_mlp: bool = False
     windowed_layers: int = 0
     pooling_head: bool = False
+    deepstack: int = 0
+    """Further copies of the projector, whose features are added to the LLM's first layers."""
 
     def linears(self, fused: bool = False) -> list[Linear]:
         square = Linear(self.hidden, self.hidden)

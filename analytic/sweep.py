@@ -31,6 +31,7 @@ class Sweep:
         # A setting that does not prune is one whose pruning starts after the last layer.
         self.l1 = np.array([setting.l1 or shape.layers for setting in settings], np.int64)
         self.l2 = np.array([setting.l2 or shape.layers + 1 for setting in settings], np.int64)
+        self.reduces = np.array([setting.ratio < 1 or setting.l1 is not None for setting in settings])
         self.kinds = shape.decoder.kinds()
         lengths = np.maximum(np.arange(most_tokens + 1), 1)
         self.tables = {kind: _layer_table(shape, kind, lengths, deployment) for kind in set(self.kinds)}
@@ -54,8 +55,8 @@ class Sweep:
         first = merged[self.ratio_of]
         last = np.array([share_of(merged, floor) for floor in self.floors])[self.floor_of, self.ratio_of]
         visual = layer_counts(first, last, self.l1, self.l2, np.arange(1, self.shape.layers + 1)[:, None])
-        merging = reduction.merge(self.shape.decoder.hidden, frames, self.ratios, self.deployment)
-        merge_ms = merging.elapsed_ms(self.deployment.device, eager=True)[self.ratio_of]
+        merging = reduction.merge(self.shape, frames, self.ratios, self.deployment)
+        merge_ms = merging.elapsed_ms(self.deployment.device, eager=True)[self.ratio_of] * self.reduces
         return visual, (visual[1:] < visual[:-1]) & (visual[1:] > 0), merge_ms
 
     def cost(self, request: Request) -> Columns:
@@ -79,7 +80,7 @@ class Sweep:
 
         prompt_tokens = sum(request.frames) + request.text_tokens
         in_llm = peak_cache_bytes + memory.llm_activation_bytes(decoder, prompt_tokens, tokens[0], deployment)
-        in_llm += reduction.rank_bytes(decoder, tokens[0]) * ranks.any(axis=0)
+        in_llm += reduction.rank_bytes(decoder, tokens[0], deployment) * ranks.any(axis=0)
         working_bytes = np.maximum(in_llm, memory.vision_activation_bytes(shape.tower, request))
         return {
             "llm_tflops": tflops + head_tflops,

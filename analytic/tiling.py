@@ -3,9 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
 from analytic.errors import InputError
 
 IDEFICS_MAX_PIXELS = 4096
@@ -23,28 +20,16 @@ def anyres_grid(width: int, height: int, pinpoints: Sequence[Sequence[int]], til
     return canvas_height // tile_pixels, canvas_width // tile_pixels
 
 
-def anyres_tiles(
-    width: int, height: int, pinpoints: Sequence[Sequence[int]], tile_pixels: int, side: int, max_patches: int | None
-) -> NDArray[np.int64]:
-    """[rows, cols]: the tile, numbered row by row from 0, of each cell of the unpadded high-resolution grid.
-
-    A tile that is all padding has no cell, so its number does not appear.
-    """
-    tile_rows, tile_cols = anyres_grid(width, height, pinpoints, tile_pixels)
-    rows, cols = tile_rows * side, tile_cols * side
-    top = left = 0
+def anyres_cells(width: int, height: int, grid: tuple[int, int], side: int, max_patches: int | None) -> tuple[int, int]:
+    """Rows and columns of tokens once the padding is cut from a `grid` of tiles, and OneVision has scaled it down."""
+    rows, cols = grid[0] * side, grid[1] * side
     if width / height > cols / rows:
-        top = (rows - int(round(height * (cols / width), 7))) // 2
+        rows -= (rows - int(round(height * (cols / width), 7))) // 2 * 2
     else:
-        left = (cols - int(round(width * (rows / height), 7))) // 2
-    row, col = np.arange(top, rows - top), np.arange(left, cols - left)
-    if max_patches is not None and (excess := math.sqrt(row.size * col.size / (max_patches * side**2))) > 1.1:
-        row, col = (_thinned(cells, int(cells.size // excess)) for cells in (row, col))
-    return row[:, None] // side * tile_cols + col[None, :] // side
-
-
-def _thinned(cells: NDArray[np.int64], count: int) -> NDArray[np.int64]:
-    return cells[np.arange(count) * cells.size // max(count, 1)]
+        cols -= (cols - int(round(width * (rows / height), 7))) // 2 * 2
+    if max_patches is not None and (excess := math.sqrt(rows * cols / (max_patches * side**2))) > 1.1:
+        return int(rows // excess), int(cols // excess)
+    return rows, cols
 
 
 def split_grid(width: int, height: int, longest_edge: int | None, tile_pixels: int) -> tuple[int, int]:

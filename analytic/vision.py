@@ -29,7 +29,7 @@ def encode(tower: Tower | None, request: Request, deployment: Deployment) -> Wor
     if tower.pooling_head:
         work += matmul(device, rows, tower.hidden, 2 * tower.hidden)
     projected = batch * (request.projected_tokens or sum(request.frames))
-    for inputs, outputs in tower.projector:
+    for inputs, outputs in tower.projector * (1 + tower.deepstack):
         work += matmul(device, projected, inputs, outputs) + elementwise(deployment, steps.COPY, projected * outputs)
     return work
 

@@ -14,6 +14,7 @@ import analytic
 from analytic.devices import find_device
 from analytic.fitting import ATTENTION, EAGER, MATMUL, fit
 from analytic.hardware import Device
+from studies import gpu_measurements as measured
 from studies.gpu_measurements import MEASURED, WHOLE_MODEL_DEVICE, attention_ms, gemm_ms, read, whole_model_ms
 
 
@@ -26,7 +27,11 @@ def fit_attention(device: Device, rows: pd.DataFrame) -> Device:
 
 
 def fit_whole_models(device: Device, rows: pd.DataFrame) -> Device:
-    return fit(device, EAGER, lambda trial: whole_model_ms(trial, rows), rows.latency_ms)
+    """Each of the three numbers comes from the measurements that isolate it."""
+    traffic, host, slowdown = ({name: EAGER[name]} for name in ("eager.pass_share", "eager.call_us", "eager.slowdown"))
+    device = fit(device, traffic, measured.rms_norm_ms, list(measured.RMS_NORM_MS.values()))
+    device = fit(device, host, measured.decode_ms, list(measured.DECODE_MS.values()))
+    return fit(device, slowdown, lambda trial: whole_model_ms(trial, rows), rows.latency_ms)
 
 
 def main(data: Path) -> None:

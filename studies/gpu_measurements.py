@@ -8,6 +8,7 @@ import pandas as pd
 
 from analytic import kernels, llm
 from analytic.deployment import Deployment
+from analytic.elementwise import RMS_NORM, elementwise
 from analytic.hardware import Device
 from analytic.shapes import Decoder, LayerKind, ModelShape
 
@@ -29,6 +30,13 @@ WHOLE_MODELS = {
 EAGER_SCORE_BYTES = 32
 """Eager attention writes, scales, masks, widens, normalises, narrows and reads each score."""
 
+# Whole-model prefill alone cannot tell host overhead, elementwise traffic and arithmetic apart. These can.
+RMS_NORM_MS = {1024: 0.0782, 4096: 0.2799, 16384: 0.9856, 32768: 1.9191}
+"""transformers' LlamaRMSNorm on 2,048 rows of each width, on an A100-80GB (linkedin/Liger-Kernel@8059abc)."""
+DECODE_MS = {1: 36.96, 2: 37.35, 4: 37.89, 8: 47.37, 16: 69.94}
+"""Llama-2-13B's time per token at each batch size, with 512 prompt and 512 new tokens, on an A100-80GB
+(huggingface/optimum@0a0337f, tests/benchmark/README.md)."""
+
 
 def read(data: Path, table: str, device: str | None = None) -> pd.DataFrame:
     rows = pd.read_csv(data / "gpu" / f"{table}.csv")
@@ -36,12 +44,12 @@ def read(data: Path, table: str, device: str | None = None) -> pd.DataFrame:
 
 
 def gemm_ms(device: Device, rows: pd.DataFrame) -> np.ndarray:
-    return kernels.matmul(device, *rows[["m", "k", "n"]].to_numpy(float).T).device_ms
+    return kernels.matmul(device, *rows[["m", "k", "n"]].to_numpy(float).T).elapsed_ms(device, eager=False)
 
 
 def attention_ms(device: Device, rows: pd.DataFrame) -> np.ndarray:
     sizes = rows[["tokens", "heads", "kv_heads", "head_dim"]].to_numpy(float).T
-    return kernels.attention(device, *sizes, causal=True).device_ms
+    return kernels.attention(device, *sizes, causal=True).elapsed_ms(device, eager=False)
 
 
 def whole_model_ms(device: Device, rows: pd.DataFrame) -> np.ndarray:
@@ -56,4 +64,19 @@ def whole_model_ms(device: Device, rows: pd.DataFrame) -> np.ndarray:
         head = llm.head(shape, replace(deployment, batch_size=1))
         head += kernels.matmul(device, row.batch * row.tokens, decoder.hidden, decoder.vocab)
         times.append(decoder.layers * layer.elapsed_ms(device, eager=True) + head.elapsed_ms(device, eager=True))
+    return np.array(times)
+
+
+def rms_norm_ms(device: Device) -> np.ndarray:
+    """Timed by CUDA events, so without the host's share."""
+    return elementwise(Deployment(device), RMS_NORM, 2048 * np.array(list(RMS_NORM_MS))).device_ms(device, eager=True)
+
+
+def decode_ms(device: Device) -> np.ndarray:
+    shape = ModelShape("llama", WHOLE_MODELS["NousResearch/Llama-2-13b-hf"])
+    times = []
+    for batch in DECODE_MS:
+        deployment = Deployment(device, batch_size=batch)
+        layer = llm.decode_layer(shape, LayerKind("full", False), 512 + 512 / 2, deployment)
+        times.append((layer * shape.layers + llm.head(shape, deployment)).elapsed_ms(device, eager=True))
     return np.array(times)

@@ -123,7 +123,8 @@ def _qwen(config: Config, image: Config, video: Config, hidden: int) -> Vision:
     tower = Tower(
         *(layers, width, mlp, size(vision, "num_heads", 16)),
         patch_values=size(vision, "in_channels", 3) * frames * patch**2,
-        projector=merger * (1 + sum(layer < layers for layer in deepstack)),
+        projector=merger,
+        deepstack=sum(layer < layers for layer in deepstack),
         packed=True,
         gated_mlp=windowed,
         windowed_layers=sum(layer not in unwindowed for layer in range(layers)),
