@@ -75,7 +75,7 @@ class LayerAttention:
         past = self.visibility.past
         # Folding each KV head's group of query heads into the rows saves repeating the keys.
         grouped = (queries.float() * (self.scale / temperature)).reshape(batch, self.keys.shape[1], -1, head_dim)
-        logits = (grouped @ self._float_keys[:, :, : past + stop].mT).view(batch, heads, -1, past + stop)
+        logits = (grouped @ self._float_keys[..., : past + stop]).view(batch, heads, -1, past + stop)
         if self.visibility.is_causal:
             later = torch.arange(start, stop, device=index.device) > index[:, None, :, None]
             logits[..., past + start :].masked_fill_(later, -torch.inf)
@@ -85,4 +85,4 @@ class LayerAttention:
 
     @cached_property
     def _float_keys(self) -> Tensor:
-        return self.keys.to(torch.float32, memory_format=torch.contiguous_format)
+        return self.keys.mT.to(torch.float32, memory_format=torch.contiguous_format)

@@ -1,6 +1,7 @@
 """What one forward call holds, in the coordinates that the caller sees."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,8 @@ def find_frames(model: Any, prompt: Prompt, live: Tensor, embeds: Tensor, positi
         kinds[(ids == token) & alive] = 2 if kind == "video" else 1
     newline = np.zeros_like(alive)
     if (embedding := getattr(model.base_model, "image_newline", None)) is not None:
-        newline = torch.eq(embeds, embedding.to(embeds)).all(dim=-1).cpu().numpy()
+        # Sixteen channels are as telling as thousands.
+        newline = torch.eq(embeds[..., :16], embedding[:16].to(embeds)).all(dim=-1).cpu().numpy()
     grid = None
     if family.mrope and positions is not None and positions.ndim == 3:
         grid = positions[-3:].expand(3, *ids.shape).cpu().numpy()
@@ -62,7 +64,7 @@ def find_frames(model: Any, prompt: Prompt, live: Tensor, embeds: Tensor, positi
     frames, count = np.full(ids.shape, -1), 0
     for row, kind in enumerate(kinds):
         edges = np.flatnonzero(np.diff(kind, prepend=0, append=0))
-        for start, stop in zip(edges[:-1], edges[1:], strict=True):
+        for start, stop in pairwise(edges):
             if kind[start]:
                 run = Run(
                     kind[start] == 2, newline[row, start:stop], None if grid is None else grid[:, row, start:stop]

@@ -86,7 +86,8 @@ def merge_prompt(
 
     features = take(features, index)
     if merged:
-        # The survivors of every row stand in the same order as their sorted places in the flattened input.
-        features.masked_scatter_(tokens.visual[..., None], torch.cat(merged)[where.argsort()])
+        # The survivors stand in the same order as their places in the flattened input.
+        slots = tokens.visual.flatten().nonzero()[:, 0]
+        features.flatten(0, 1).index_copy_(0, slots[where.argsort().argsort()], torch.cat(merged))
     slot = torch.arange(index.shape[1], device=device).expand(index.shape)
     return replace(tokens, slot=slot, ordinal=tokens.live.cumsum(dim=1) - 1), features
