@@ -4,9 +4,11 @@ import sys
 
 import typer
 
+from aim_tune.cli.data import data
 from analytic.errors import InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+app.command()(data)
 
 
 @app.callback()

@@ -89,14 +89,14 @@ def read_choice(output: str, options: tuple[str, ...]) -> str | None:
     text = without_preface(output)
     if (alone := _LETTER_ALONE.fullmatch(text)) and alone[1].upper() in letters:
         return alone[1].upper()
-    said = words(text)
-    texts = dict(zip(letters, map(words, options), strict=True))
-    same = [letter for letter in letters if texts[letter] == said]
-    if len(same) == 1:
-        return same[0]
+    spelled = [option.removesuffix(".").casefold() for option in options]
+    if (whole := text.removesuffix(".").casefold()) in spelled:  # before letters: "B. subtilis" can be option A
+        return letters[spelled.index(whole)]
     marked = _LETTER_FIRST.match(text) or _LETTER_NAMED.search(output)
     if marked and (letter := (marked[1] or marked[2]).upper()) in letters:
         return letter
+    said = words(text)
+    texts = dict(zip(letters, map(words, options), strict=True))
     quoted = [letter for letter in letters if _holds(said, texts[letter])]
     # "dark red" also holds the option "red".
     quoted = [one for one in quoted if not any(one != other and _holds(texts[other], texts[one]) for other in quoted)]

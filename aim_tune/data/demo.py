@@ -78,7 +78,7 @@ def _picture(rng: random.Random, number: int) -> tuple[Media, list[_Question]]:
 
 def _label(draw: ImageDraw.ImageDraw, rng: random.Random) -> list[_Question]:
     """A form with three fields, in small print."""
-    fields = {"Name": rng.choice(_WORDS), "Room": str(rng.randint(102, 989)), "Password": rng.choice(_WORDS)}
+    fields = {"Name": rng.choice(_WORDS), "Number": str(rng.randint(102, 989)), "Password": rng.choice(_WORDS)}
     left, top = rng.randint(30, 150), rng.randint(50, 140)
     for line, (name, value) in enumerate(rng.sample(list(fields.items()), 3)):
         _write(draw, (left, top + 130 * line), f"{name}: {value}", 34, anchor="lm")
@@ -93,7 +93,7 @@ def _shapes(draw: ImageDraw.ImageDraw, rng: random.Random) -> list[_Question]:
         _shape(draw, shape, colour, cx + rng.randint(-50, 50), cy + rng.randint(-50, 50), rng.randint(40, 55))
     word = rng.choice(_WORDS)
     _write(draw, (x, y), word, 36)
-    asked = [_Question("colour", f"What color is the {shape}?", colours[shape]) for shape in rng.sample(_SHAPES, 2)]
+    asked = [_Question("colour", f"What color is the {shape}?", colours[shape]) for shape in ("circle", "triangle")]
     return [*asked, _Question("read", "What word is written in the image?", word)]
 
 

@@ -136,4 +136,5 @@ class _VideoFile:
                     stamps.append(packet.pts)
         if not stamps:
             raise InputError(f"{self._name} has no frames with timestamps; convert it to MP4")
-        return np.unique(stamps), np.unique(keyframes)
+        # An MPEG program stream stamps only some frames, and FFmpeg miscounts the others after a seek.
+        return np.unique(stamps), np.unique(keyframes[:1] if self._container.format.name == "mpeg" else keyframes)

@@ -10,6 +10,7 @@ from aim_tune.data.metrics import METRICS
 
 _LONGEST_SHORT_ANSWER = 6  # words; a longer reference is prose, which no model matches exactly
 _FEWEST_VQA_ANSWERS = 4
+_YES_NO_CODES = {"1": "yes", "y": "yes", "0": "no", "n": "no"}
 
 _NUMBERED_PLACEHOLDER = re.compile(r"<(image|video)[ _]?(\d+)>", re.IGNORECASE)
 _PLACEHOLDER = re.compile(
@@ -18,7 +19,8 @@ _PLACEHOLDER = re.compile(
 _INSTRUCTION = re.compile(
     r"(?:^|[.?!:\n(]\s*)(?:please\s+)?(?:only\s+|just\s+)?(?:answer|respond|reply)\s+"
     r"(?:with|in|using|only|briefly|directly|by|as|the question (?:using|with|in|directly))\b"
-    r"|\byes\W*(?:or|/)\W*no\b|\btrue\W*(?:or|/)\W*false\b|\b(?:single|one)[ -](?:word|letter|number)\b(?!\s+\w+\s+\w+.*\?)"
+    r"|\byes\W*(?:or|/)\W*no\b|\btrue\W*(?:or|/)\W*false\b"
+    r"|\b(?:single|one)[ -](?:word|letter|number)\b(?!\s+\w+\s+\w+.*\?)"
     r"|\boption'?s? letter\b|\bonly (?:give )?the (?:best option|letter|number)\b|\b(?:short|brief) answer\b",
     re.IGNORECASE,
 )
@@ -33,7 +35,16 @@ _ASKS_BRIEFLY = re.compile(r"\b(?:single|one)[ -]word\b|\b(?:short|brief) (?:ans
 
 def without_placeholders(text: str) -> str:
     """The chat template places the media. A numbered placeholder is also a reference, so it stays as words."""
+    if "<" not in text:
+        return text
     return _PLACEHOLDER.sub(" ", _NUMBERED_PLACEHOLDER.sub(r"\1 \2", text)).strip()
+
+
+def spell_yes_no(question: str, answers: tuple[str, ...]) -> tuple[str, ...]:
+    """The labels 1 and 0, or Y and N, on a question that asks for yes or no."""
+    if len(answers) == 1 and answers[0].lower() in _YES_NO_CODES and _ASKS_YES_NO.search(question):
+        return (_YES_NO_CODES[answers[0].lower()],)
+    return answers
 
 
 def guess_metric(question: str, answers: Sequence[str], options: Sequence[str]) -> str:
@@ -49,7 +60,7 @@ def guess_metric(question: str, answers: Sequence[str], options: Sequence[str]) 
         return "vqa"
     if set(labels) <= {"yes", "no", "true", "false"} and not _ASKS_OPENLY.match(question):
         return "yes-no"
-    if _ASKS_COUNT.search(question) and all(re.fullmatch(r"0|[1-9]\d{0,8}", label) for label in labels):
+    if _ASKS_COUNT.search(question) and all(re.fullmatch(r"(0|[1-9]\d{0,8})(\.0)?", label) for label in labels):
         return "count"
     return "exact"
 

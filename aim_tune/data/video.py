@@ -42,7 +42,7 @@ def probe_video(source: Source, name: str, span: Span | None = None) -> Media:
 def frame_indices(media: Media, count: int) -> list[int]:
     """The first frame of each of `count` equal parts, or every frame of a shorter video.
 
-    A count's frames are thus among those of its multiples. One frame alone is the middle one, as the first is often black.
+    A count's frames are thus among those of its multiples. One frame alone is the middle one: the first is often black.
     """
     if not 1 <= count <= MAX_FRAMES:
         raise InputError(f"--frames must be between 1 and {MAX_FRAMES}, not {count}.")

@@ -1,0 +1,65 @@
+"""The value of a cell as text, or as a list, however the file spells it."""
+
+import ast
+import json
+import math
+import re
+import unicodedata
+from contextlib import suppress
+from typing import Any
+
+from analytic.errors import InputError
+
+_QUOTED = re.compile(r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*\"""", re.DOTALL)
+_UNPRINTABLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f\ufeff\ud800-\udfff]")
+
+
+def text_of(cell: Any, role: str) -> str:
+    """Text stays as it was written: "None", "NA" and "007" are answers, not gaps or numbers."""
+    if isinstance(cell, str):
+        if not (cell.isascii() and cell.isprintable()):
+            cell = unicodedata.normalize("NFC", _UNPRINTABLE.sub("", cell)).replace("\xa0", " ")
+        return str(cell.strip())
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if isinstance(cell, bool):
+        return "yes" if cell else "no"
+    if isinstance(cell, float) and cell.is_integer():  # one gap turns a column of whole numbers into floats
+        return str(int(cell))
+    if isinstance(cell, list | tuple | dict | bytes):
+        raise InputError(f"its {role} is a {type(cell).__name__}, not text")
+    return str(cell)
+
+
+def list_of(cell: Any, *, numbers: bool = False) -> list[Any]:
+    """The elements of a list, also of one that Python, NumPy or JSON wrote as text. Any other value is a list of one.
+
+    Unless `numbers`, the text "[1, 2]" is one value: as an answer it is more likely a box than two alternatives.
+    """
+    if isinstance(cell, list | tuple):
+        return list(cell)
+    if isinstance(cell, str) and (text := cell.strip()).startswith("[") and text.endswith("]"):
+        with suppress(ValueError, RecursionError):
+            values = json.loads(text, parse_float=str)
+            if numbers or all(isinstance(value, dict) or text[1:].lstrip().startswith('"') for value in values):
+                return list(values)
+        if re.fullmatch(r"\[[\s,]*\]", _QUOTED.sub("", text)):
+            # NumPy leaves out the commas, and Python would read its ['a' 'b'] as ['ab'].
+            with suppress(SyntaxError, ValueError):
+                return [ast.literal_eval(quoted) for quoted in _QUOTED.findall(text)]
+        if text.startswith("[{"):
+            with suppress(SyntaxError, ValueError, TypeError, RecursionError):
+                return list(ast.literal_eval(text))
+    return [] if cell is None else [cell]
+
+
+def seconds_of(cell: Any, role: str) -> float | None:
+    """A time in seconds, or as minutes:seconds or hours:minutes:seconds."""
+    text = text_of(cell, role)
+    if not text:
+        return None
+    if not re.fullmatch(r"-?(?:\d{1,4}:){0,2}\d{1,7}(?:\.\d+)?", text):
+        raise InputError(
+            f"its {role} {text[:40]!r} is not a time in the video; if it is not one, pass --column {role}="
+        )
+    return sum(float(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))

@@ -1,0 +1,1 @@
+"""Streaming the rows of a file, a folder or a dataset, whatever their columns mean."""

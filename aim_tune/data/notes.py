@@ -1,0 +1,72 @@
+"""What the user is told about how their file was read, and about what is wrong with it."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from aim_tune.data.columns import Columns
+from aim_tune.data.files.table import Table
+from aim_tune.data.item import Item
+from aim_tune.data.prompt import describe_metrics
+from aim_tune.data.survey import Problems, Survey
+
+_LISTED_PROBLEMS = 50
+_LISTED_EXAMPLES = 10
+
+
+def describe(
+    table: Table,
+    survey: Survey,
+    columns: Columns,
+    items: Sequence[Item],
+    found_by_name: Sequence[tuple[str, Path]],
+    seed: int,
+    with_more_turns: int,
+) -> Iterator[str]:
+    roles, unused = columns.seen()
+    renamed = [f"{role} from {', '.join(names)}" for role, names in roles.items() if names != [role]]
+    yield f"Read {_count(len(survey.strata), 'row')} as {table.format}{': ' if renamed else ''}{'; '.join(renamed)}."
+    yield from table.notes
+    if unused:
+        yield f"Columns not used: {_some(sorted(unused))}."
+    for first in sorted(survey.convention.counted_from):
+        yield f"Answers that are numbers count the options from {first}."
+    if found_by_name:
+        yield "Media were found by name, such as {} at {}.".format(*found_by_name[0])
+    if survey.without_media.count:
+        numbers = _some([str(number) for number, _ in survey.without_media.first])
+        yield f"Left out {_count(survey.without_media.count, 'row')} with no image or video ({table.unit} {numbers})."
+    if survey.problems.count:
+        listed = _listed(table, survey.problems, _LISTED_EXAMPLES)
+        yield f"Skipped {_count(survey.problems.count, 'bad row')}:\n{listed}"
+    if len(items) + survey.without_media.count + survey.problems.count < len(survey.strata):
+        how = f", in proportion from {len(survey.categories):,} categories" if len(survey.categories) > 1 else ""
+        yield f"Drew {_count(len(items), 'item')} with seed {seed}{how}."
+    if with_more_turns:
+        yield f"Only the first exchange with media is used of {_count(with_more_turns, 'longer conversation')}."
+    if unlabelled := sum(not item.answers for item in items):
+        yield f"No answer is given for {unlabelled:,} of {_count(len(items), 'item')}: only agreement is measured."
+    yield describe_metrics(items)
+
+
+def bad_rows(path: Path, table: Table, problems: Problems, *, can_skip: bool) -> str:
+    advice = "Correct them, or pass --skip-bad-rows to go on without them." if can_skip else "No usable row was found."
+    return f"{path} has {_count(problems.count, 'bad row')}:\n{_listed(table, problems, _LISTED_PROBLEMS)}\n{advice}"
+
+
+def column_advice(columns: Columns, role: str) -> str:
+    roles, unused = columns.seen()
+    names = [*dict.fromkeys(name for names in roles.values() for name in names), *unused]
+    return f"Name the column with --column {role}=COLUMN; there are {_some([repr(n[:40]) for n in names], 30)}."
+
+
+def _listed(table: Table, problems: Problems, most: int) -> str:
+    lines = [f"  {table.unit} {number}: {problem}" for number, problem in sorted(problems.first)[:most]]
+    return "\n".join(lines + ([f"  and {problems.count - most:,} more"] if problems.count > most else []))
+
+
+def _some(names: Sequence[str], most: int = _LISTED_EXAMPLES) -> str:
+    return ", ".join([*names[:most], "…"] if len(names) > most else names)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

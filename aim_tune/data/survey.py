@@ -1,0 +1,85 @@
+"""One pass over all the rows, which keeps a few bytes of each: enough to draw a sample and to report faults."""
+
+from array import array
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from aim_tune.data.choices import Convention
+from aim_tune.data.columns import Columns
+from aim_tune.data.files.table import Table
+from aim_tune.data.locate import is_embedded
+from aim_tune.data.record import read_record
+from analytic.errors import InputError
+
+_UNUSABLE = -1
+_KEPT_EXAMPLES = 1000
+
+
+@dataclass
+class Problems:
+    """What is wrong with which rows. All are counted, and the first are kept."""
+
+    count: int = 0
+    first: list[tuple[int, str]] = field(default_factory=list)
+
+    def add(self, row: int, problem: str) -> None:
+        self.count += 1
+        if len(self.first) < _KEPT_EXAMPLES:
+            self.first.append((row, problem))
+
+
+@dataclass
+class Survey:
+    strata: array = field(default_factory=lambda: array("i"))
+    """For each row, the number of its category."""
+    categories: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """The number and the first spelling of each, by its name in lower case."""
+    image_rows: dict[str, int] = field(default_factory=dict)
+    """By id, the position of each row that embeds an image: VLMEvalKit's other rows refer to them."""
+    convention: Convention = field(default_factory=Convention)
+    problems: Problems = field(default_factory=Problems)
+    without_media: Problems = field(default_factory=Problems)
+
+    def drawing_order(self, seed: int) -> np.ndarray:
+        """The positions of the usable rows, shuffled so that every prefix has each category in proportion.
+
+        A category's rows are spaced evenly from 0 to 1, in random order and from a random start.
+        """
+        rng = np.random.default_rng(seed)
+        strata = np.asarray(self.strata)
+        shuffled = rng.permutation(np.flatnonzero(strata != _UNUSABLE))
+        grouped = shuffled[np.argsort(strata[shuffled], kind="stable")]
+        stratum = strata[grouped]
+        sizes = np.bincount(stratum)
+        rank = np.arange(len(grouped)) - (np.cumsum(sizes) - sizes)[stratum]
+        return grouped[np.argsort((rank + rng.random(len(sizes))[stratum]) / sizes[stratum], kind="stable")]
+
+
+def survey_rows(table: Table, columns: Columns, prompt: str | None) -> Survey:
+    survey = Survey()
+    for position, (number, cells, problem) in enumerate(table.rows()):
+        survey.strata.append(_UNUSABLE)
+        if problem:
+            survey.problems.add(number, f"it {problem}")
+            continue
+        layout = columns.layout(cells)
+        if "id" in layout.roles and _embeds_images(layout.cell(cells, "image")):
+            survey.image_rows[str(layout.cell(cells, "id")).strip()] = position
+        try:
+            record = read_record(cells, layout, prompt, typed=table.typed)
+        except InputError as error:
+            survey.problems.add(number, str(error))
+            continue
+        if record is None:
+            survey.without_media.add(number, "")
+            continue
+        known = survey.categories.setdefault(record.category.casefold(), (len(survey.categories), record.category))
+        survey.strata[-1] = known[0]
+        for label in record.labels:
+            survey.convention.learn(label)
+    return survey
+
+
+def _embeds_images(cell: object) -> bool:
+    return isinstance(cell, str) and is_embedded(cell[:100].lstrip("[\"' "))

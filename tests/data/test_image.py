@@ -1,0 +1,84 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from aim_tune.data import load_image, media_bytes
+from aim_tune.data.image import probe_image
+from analytic.errors import InputError
+
+
+def saved(image, format="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+# How a camera stores an upright picture under each orientation of the EXIF standard.
+STORED = {
+    1: lambda a: a,
+    2: np.fliplr,
+    3: lambda a: np.rot90(a, 2),
+    4: np.flipud,
+    5: lambda a: a.swapaxes(0, 1),
+    6: lambda a: np.rot90(a, 1),
+    7: lambda a: np.rot90(a, 2).swapaxes(0, 1),
+    8: lambda a: np.rot90(a, 3),
+}
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("orientation", STORED)
+def test_exif_orientation_is_applied(orientation, format):
+    upright = np.zeros((32, 64, 3), np.uint8)
+    upright[:16, :16] = 255
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    media = probe_image(saved(Image.fromarray(STORED[orientation](upright).copy()), format, exif=exif), "x")
+    assert (media.width, media.height, media.mime_type) == (64, 32, f"image/{format.lower()}")
+    assert np.abs(np.asarray(load_image(media), int) - upright).mean() < 3
+
+
+@pytest.mark.parametrize(
+    ("content", "colour"),
+    [
+        (saved(Image.new("L", (8, 8), 90)), (90, 90, 90)),
+        (saved(Image.new("1", (8, 8), 1)), (255, 255, 255)),
+        (saved(Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "JPEG"), (255, 0, 0)),
+        (saved(Image.new("I;16", (8, 8), 128 * 257)), (128, 128, 128)),
+        (saved(Image.new("I;16B", (8, 8), 64 * 257), "TIFF"), (64, 64, 64)),
+        (saved(Image.new("F", (8, 8), 0.2), "TIFF"), (51, 51, 51)),
+        (saved(Image.new("RGBA", (8, 8), (0, 0, 0, 0))), (255, 255, 255)),
+        (saved(Image.new("RGBA", (8, 8), (255, 0, 0, 128)), "WEBP", lossless=True), (255, 127, 127)),
+        (saved(Image.new("LA", (8, 8), (0, 0))), (255, 255, 255)),
+        (saved(Image.new("P", (8, 8), 0), "GIF", transparency=0), (255, 255, 255)),
+    ],
+    ids=["grey", "bilevel", "cmyk", "16-bit", "big-endian", "float", "clear", "half-clear", "grey-clear", "palette"],
+)
+def test_every_mode_becomes_the_rgb_that_a_viewer_shows(content, colour):
+    image = load_image(probe_image(content, "x"))
+    assert image.mode == "RGB"
+    assert image.getpixel((4, 4)) == pytest.approx(colour, abs=2)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_a_file_cut_short_is_found_by_the_probe(format):
+    noise = np.random.default_rng(0).integers(0, 255, (96, 96, 3), np.uint8)
+    content = saved(Image.fromarray(noise), format)
+    with pytest.raises(InputError, match="half"):
+        probe_image(content[: len(content) // 2], "half")
+
+
+@pytest.mark.parametrize("side", [13_300, 60_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    with pytest.raises(InputError, match="175 megapixels"):
+        probe_image(f"P4 {side} {side}\n".encode(), "huge")
+
+
+def test_equal_content_is_one_medium(put_image):
+    path = put_image("a.png")
+    copies = {probe_image(path, "a"), probe_image(put_image("b/b.png"), "b"), probe_image(path.read_bytes(), "c")}
+    assert len(copies) == 1
+    assert probe_image(put_image("c.png", 17), "a") not in copies
+    assert media_bytes(copies.pop()) == (path.read_bytes(), "image/png")
