@@ -40,6 +40,11 @@ class AimConfig(Setting):
     def reduces(self) -> bool:
         return self.ratio < 1 or self.l1 is not None
 
+    @property
+    def view(self) -> "AimConfig":
+        """The same preprocessing, with no reduction."""
+        return AimConfig(frames=self.frames, image_size=self.image_size)
+
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values. A ranker function is stored as "custom": a file never names code to run."""
         return {

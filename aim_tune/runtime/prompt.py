@@ -11,7 +11,7 @@ from torch import Tensor
 from aim_tune.runtime.families import Numbers, Run, family_of
 from analytic.errors import InputError
 
-_PIXELS = {"image": "pixel_values", "video": "pixel_values_videos"}
+PIXELS = {"image": "pixel_values", "video": "pixel_values_videos"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def media_in(arguments: dict[str, Any]) -> tuple[str, ...]:
         return ("image",)
     return tuple(
         kind
-        for kind, pixels in _PIXELS.items()
+        for kind, pixels in PIXELS.items()
         if arguments.get(pixels) is not None or (encoded or {}).get(kind) is not None
     )
 

@@ -1,0 +1,1 @@
+"""Run settings on items: cached features, shared layers, teacher forcing and paired statistics."""

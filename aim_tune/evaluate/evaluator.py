@@ -1,0 +1,161 @@
+"""Run the real patched model on items: `generate()` for answers, and shared teacher-forced passes for a search."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import psutil
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
+
+from aim_tune.config import AimConfig
+from aim_tune.data import Item
+from aim_tune.evaluate.features import Features
+from aim_tune.evaluate.outcomes import ALTERNATIVES, FORCED_TOKENS, Answer, Judge, Outcome
+from aim_tune.evaluate.prompts import Prompts
+from aim_tune.runtime.patch import patched
+from aim_tune.runtime.trunk import Trunk
+from analytic.errors import InputError
+
+Result = TypeVar("Result")
+
+# Past this a batch is no faster for each item.
+_BATCH_TOKENS = {"cpu": 4096, "other": 65536}
+
+
+class Evaluator:
+    def __init__(self, model: Any, prompts: Prompts, revision: str) -> None:
+        self.model, self.prompts = model, prompts
+        self.features = Features(model, prompts, revision)
+        self.batch_tokens = _batch_tokens(model, prompts)
+        self.token_layers = 0
+        """The work of all teacher-forced passes: tokens, padding included, summed over the layers that ran."""
+        ends = model.generation_config.eos_token_id
+        self.ends = {prompts.processor.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+
+    def generate(self, items: Sequence[Item], config: AimConfig) -> list[Answer]:
+        """Greedy answers."""
+        return self._in_batches(items, config.view, lambda batch: self._generate(batch, config))
+
+    def force(
+        self, items: Sequence[Item], judges: Sequence[Judge], configs: Sequence[AimConfig]
+    ) -> list[list[Outcome]]:
+        """[items][configs], for configs that share their frames and image size."""
+        judge_of = dict(zip(items, judges, strict=True))
+        return self._in_batches(items, configs[0].view, lambda batch: self._force(batch, judge_of, configs))
+
+    def decode(self, sequences: list[list[int]]) -> list[str]:
+        ended = [next((row[:n] for n, token in enumerate(row) if token in self.ends), row) for row in sequences]
+        return [self.prompts.processor.tokenizer.decode(row, skip_special_tokens=True) for row in ended]
+
+    def _in_batches(
+        self, items: Sequence[Item], view: AimConfig, run: Callable[[Sequence[Item]], list[Result]]
+    ) -> list[Result]:
+        results: list[Result] = []
+        longest = max(self.prompts.tokens(item, view) for item in items)
+        while len(results) < len(items):
+            batch = items[len(results) :][: max(1, self.batch_tokens // longest)]
+            try:
+                results += run(batch)
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise InputError(
+                        f"Row {batch[0].row} does not fit in this machine's GPU memory. Lower --frames or --image-size."
+                    ) from None
+                self.batch_tokens = len(batch) // 2 * longest
+        return results
+
+    @torch.inference_mode()
+    def _generate(self, items: Sequence[Item], config: AimConfig) -> list[Answer]:
+        inputs = self.features.batch(items, config.view)
+        steps: list[tuple[Tensor, Tensor]] = []
+
+        def note_alternatives(_: Tensor, logits: Tensor) -> Tensor:
+            if len(steps) < FORCED_TOKENS:
+                # Lifting greedy's own choice keeps it first when sixteen-bit logits tie.
+                tokens = logits.scatter(1, logits.argmax(dim=1, keepdim=True), torch.inf).topk(ALTERNATIVES).indices
+                steps.append((tokens, _probabilities(logits).gather(1, tokens)))
+            return logits
+
+        with patched(self.model, config):
+            sequences = self.model.generate(
+                **inputs,
+                max_new_tokens=max(item.max_new_tokens for item in items),
+                do_sample=False,
+                num_beams=1,
+                repetition_penalty=1.0,
+                use_cache=True,
+                cache_implementation="dynamic",
+                eos_token_id=sorted(self.ends),
+                pad_token_id=self.features.pad_id,
+                logits_processor=[note_alternatives],
+            )
+        tokens, probabilities = (torch.stack(column, dim=1).tolist() for column in zip(*steps, strict=True))
+        answers = []
+        for row, (item, said) in enumerate(
+            zip(items, sequences[:, inputs["input_ids"].shape[1] :].tolist(), strict=True)
+        ):
+            said = said[: item.max_new_tokens]
+            length = next((n + 1 for n, token in enumerate(said) if token in self.ends), len(said))
+            answers.append(Answer(self.decode([said])[0], tokens[row][:length], probabilities[row][:length]))
+        return answers
+
+    @torch.inference_mode()
+    def _force(
+        self, items: Sequence[Item], judge_of: dict[Item, Judge], configs: Sequence[AimConfig]
+    ) -> list[list[Outcome]]:
+        judges = [judge_of[item] for item in items]
+        inputs = self.features.batch(items, configs[0].view)
+        tokens = pad_sequence([torch.from_numpy(judge.tokens) for judge in judges], True, self.features.pad_id)
+        tokens = tokens.to(self.model.device)  # [batch, steps, alternatives]
+        steps = tokens.shape[1]
+        lengths = [len(judge.tokens) for judge in judges]
+        real = torch.arange(steps) < torch.tensor(lengths)[:, None]
+
+        # What pads a short answer stays unmasked: it comes last, where nothing that we read can see it.
+        forced = tokens[:, :-1, 0].clone()
+        for kind in inputs["mm_encoder_outputs"]:  # an answer's placeholder id must not be counted as media
+            forced[forced == getattr(self.model.config, f"{kind}_token_id")] = self.features.pad_id
+        answer = pad(torch.ones_like(forced, dtype=torch.bool), (inputs["input_ids"].shape[1], 0))
+        inputs["input_ids"] = torch.cat([inputs["input_ids"], forced], dim=1)
+        for name in inputs.keys() & {"attention_mask", "token_type_ids", "mm_token_type_ids"}:
+            inputs[name] = pad(inputs[name], (0, steps - 1), value=int(name == "attention_mask"))
+
+        trunk, head = Trunk.forking_at(config.l1 for config in configs), self.model.get_output_embeddings()
+        outcomes: dict[AimConfig, list[Outcome]] = {}
+        for config in _depth_first(configs):
+            with patched(self.model, config, trunk):
+                hidden = self.model.base_model(**inputs, use_cache=False, aim_answer=answer).last_hidden_state
+            logits = head(hidden[:, -steps:][real])
+            probabilities = (
+                _probabilities(logits).gather(1, tokens[real].to(logits.device)).cpu().double().split(lengths)
+            )
+            greedy = logits.argmax(dim=1).cpu().split(lengths)
+            rows = zip(judges, probabilities, greedy, strict=True)
+            outcomes[config] = [judge.outcome(p.numpy(), g.numpy()) for judge, p, g in rows]
+        self.token_layers += trunk.token_layers
+        return [[outcomes[config][row] for config in configs] for row in range(len(items))]
+
+
+def _probabilities(logits: Tensor) -> Tensor:
+    probabilities = logits.float().softmax(dim=-1)
+    if probabilities.isnan().any():
+        raise InputError("The model's logits are not numbers, as happens when float16 overflows. Try --dtype float32.")
+    return probabilities
+
+
+def _depth_first(configs: Sequence[AimConfig]) -> Iterator[AimConfig]:
+    """Within a ratio the latest cut goes first, so that it leaves behind the stage at which each other one starts."""
+    yield from sorted(configs, key=lambda config: (config.ratio, -(config.l1 or float("inf"))))
+
+
+def _batch_tokens(model: Any, prompts: Prompts) -> int:
+    """As many tokens as half the free memory holds, rounded down to a power of two so that runs agree."""
+    decoder = prompts.shape.decoder
+    kept = 2 * decoder.layers * decoder.kv_heads * decoder.head_dim + 32 * decoder.hidden
+    token_bytes = (kept + 4 * decoder.mlp) * model.dtype.itemsize
+    is_cuda = model.device.type == "cuda"
+    free_bytes = torch.cuda.mem_get_info(model.device)[0] if is_cuda else psutil.virtual_memory().available
+    fits = max(1, free_bytes // 2 // token_bytes)
+    return min(1 << fits.bit_length() - 1, _BATCH_TOKENS.get(model.device.type, _BATCH_TOKENS["other"]))

@@ -1,0 +1,66 @@
+"""Tensors kept on disk between runs: bounded in size, and safe for several runs at once."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+from aim_tune.files import write_whole
+from analytic.errors import InputError
+
+DEFAULT_GB = 50.0
+
+
+class FeatureStore:
+    """One file for each key, which appears whole or not at all. The least recently used go first."""
+
+    def __init__(self) -> None:
+        self.folder = Path(os.environ.get("AIM_TUNE_CACHE") or platformdirs.user_cache_dir("aim-tune")) / "features"
+        # Features can be turned back into the user's images, so nobody else may read them.
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.used_bytes = sum(size for _, size, _ in self._files())
+        try:
+            wanted = float(os.environ.get("AIM_TUNE_CACHE_GB", DEFAULT_GB)) * 1e9
+        except ValueError as error:
+            raise InputError(f"AIM_TUNE_CACHE_GB must be a number: {error}") from error
+        self.limit_bytes = min(wanted, (shutil.disk_usage(self.folder).free + self.used_bytes) / 2)
+
+    def get(self, key: str) -> dict[str, Tensor] | None:
+        path = self._path(key)
+        try:
+            os.utime(path)
+            return load(path.read_bytes())
+        except (FileNotFoundError, SafetensorError):
+            return None
+
+    def put(self, key: str, tensors: dict[str, Tensor]) -> None:
+        content = save({name: tensor.contiguous().cpu() for name, tensor in tensors.items()})
+        write_whole(self._path(key), content)
+        self.used_bytes += len(content)
+        if self.used_bytes > self.limit_bytes:
+            self._evict()
+
+    def _evict(self) -> None:
+        files = sorted(self._files())
+        self.used_bytes = sum(size for _, size, _ in files)
+        for _, size, path in files:
+            if self.used_bytes <= 0.9 * self.limit_bytes:
+                break
+            path.unlink(missing_ok=True)
+            self.used_bytes -= size
+
+    def _files(self) -> list[tuple[int, int, Path]]:
+        files = []
+        for path in self.folder.glob("*.safetensors"):
+            with suppress(FileNotFoundError):  # another run has just evicted it
+                status = path.stat()
+                files.append((status.st_mtime_ns, status.st_size, path))
+        return files
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{key}.safetensors"

@@ -1,0 +1,55 @@
+"""The public slices and small models that the accuracy studies share, and where their measurements are kept."""
+
+import argparse
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from aim_tune import AimConfig
+from aim_tune.data import Slice, read_slice
+from aim_tune.evaluate.ledger import Ledger
+from aim_tune.evaluate.measurements import Measurements
+from aim_tune.evaluate.subject import Subject
+from aim_tune.model_files import read_model
+
+SMALL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+SMALL_VIDEO = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+LARGER = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+
+
+@dataclass(frozen=True)
+class Workload:
+    folder: str
+    metric: str
+    view: AimConfig
+
+    def read(self, data: Path, limit: int | None = None) -> Slice:
+        whole = read_slice(data / "slices" / self.folder / "questions.jsonl")
+        items = [item for item in whole.items if item.metric == self.metric]
+        first = {media: place for place, media in enumerate(dict.fromkeys(item.media for item in items))}
+        return replace(whole, items=tuple(sorted(items, key=lambda item: first[item.media]))[:limit])
+
+
+WORKLOADS = {
+    "photos": Workload("photos", "yes-no", AimConfig(image_size=512)),
+    "photos-5-tiles": Workload("photos", "yes-no", AimConfig(image_size=1024)),
+    "clips": Workload("clips", "choice", AimConfig(frames=4, image_size=512)),
+}
+
+
+def parser_for(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder that holds slices/")
+    parser.add_argument("--out", type=Path, default=Path("aim-runs/studies"), help="measurements resume from here")
+    return parser
+
+
+def open_workload(
+    arguments: argparse.Namespace, model: str, name: str, limit: int | None = None, variant: str = "aim"
+) -> tuple[Subject, Measurements]:
+    """The first `limit` items, with all that earlier studies have measured on them."""
+    workload = WORKLOADS[name]
+    subject = Subject.of(read_model(model), workload.read(arguments.data, limit), workload.view)
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    ledger = Ledger(path := arguments.out / f"{model.split('/')[1]}.{name}.{variant}.jsonl")
+    ledger.recall(Ledger.read(path))
+    return subject, subject.measurements(ledger)
