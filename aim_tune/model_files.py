@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,10 @@ from analytic.shapes import ModelShape
 _SETTINGS = ("config.json", "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
 _MODEL_SUFFIXES = (".json", ".jinja", ".safetensors", ".bin", ".model", ".txt")
 _CHOICES = f"Give a Hub id such as HuggingFaceTB/SmolVLM-256M-Instruct, a model's folder, {' or '.join(PRESETS)}."
+
+
+class NoTokenizerError(InputError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -54,11 +59,38 @@ def count_tokens(model: ModelFiles, texts: Sequence[str]) -> list[int]:
 
     path = (model.folder or _download(model.source, model.revision, ["tokenizer.json"])) / "tokenizer.json"
     if not path.is_file():
-        raise InputError(f"{model.source} has no tokenizer.json to count text with. Give --text-tokens.")
+        raise NoTokenizerError(f"{model.source} has no tokenizer.json to count text with. Give --text-tokens.")
     tokenizer = Tokenizer.from_file(str(path))
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return [len(encoding.ids) for encoding in tokenizer.encode_batch(list(texts), add_special_tokens=False)]
+
+
+def template_tokens(model: ModelFiles) -> int:
+    """The tokens that the chat template puts around one question: roles, and any system prompt."""
+    from jinja2 import TemplateError
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    names = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
+    folder = model.folder or _download(model.source, model.revision, names)
+    plain, legacy, tokenizer = (folder / name for name in names)
+    settings = _read_json(tokenizer) | _read_json(legacy)
+    template = plain.read_text(encoding="utf-8") if plain.is_file() else settings.get("chat_template") or ""
+    try:
+        jinja = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        # transformers adds this tag to mark the assistant's text, of which there is none here.
+        text = jinja.from_string(re.sub(r"{%-?\s*(end)?generation\s*-?%}", "", template)).render(
+            messages=[{"role": "user", "content": [{"type": "text", "text": ""}]}],
+            add_generation_prompt=True,
+            bos_token=settings.get("bos_token") if isinstance(settings.get("bos_token"), str) else "",
+        )
+    except (TemplateError, TypeError) as error:
+        raise InputError(
+            f"The chat template of {model.source} cannot be read ({error}). Give --text-tokens."
+        ) from error
+    return count_tokens(model, [text])[0]
 
 
 def _download(hub_id: str, revision: str | None, names: Sequence[str]) -> Path:

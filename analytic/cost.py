@@ -15,7 +15,7 @@ from analytic.schedule import Setting, merged_count
 from analytic.shapes import ModelShape
 from analytic.sweep import Columns, Sweep
 
-__all__ = ["STATISTICS", "Cost", "Deployment", "bounds_of", "cost_of", "predict", "typical_request"]
+__all__ = ["STATISTICS", "Cost", "Deployment", "bounds_of", "cost_of", "least_cost", "predict", "typical_request"]
 
 STATISTICS = ("mean", "p95")
 
@@ -81,6 +81,21 @@ def cost_of(
     columns = predict(shape, requests, [setting], deployment, statistic)
     visual = _visual_tokens(shape, typical_request(requests, statistic), setting)
     return Cost(tuple(visual), **{key: float(values[0]) for key, values in columns.items()})
+
+
+def least_cost(
+    shape: ModelShape, requests: Sequence[Request], deployment: Deployment, statistic: str = "mean"
+) -> dict[str, float]:
+    """The lowest that any setting brings each figure, whatever it does to accuracy.
+
+    The earliest full cut is the cheapest schedule. It is tried at many ratios, since merging has a cost of its own.
+    """
+    ratios = [*(0.5**halvings for halvings in range(20)), 1e-6]
+    settings = [Setting(ratio) for ratio in ratios]
+    if deployment.target != "vllm":
+        settings += [Setting(ratio, 1, 2) for ratio in ratios]
+    columns = predict(shape, requests, settings, deployment, statistic)
+    return {key: float(values.min()) for key, values in columns.items()}
 
 
 def typical_request(requests: Sequence[Request], statistic: str = "mean") -> Request:

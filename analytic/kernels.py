@@ -13,6 +13,8 @@ Amount = Any
 TILE = 128
 """The side of the output tile that one SM works on, and the query rows of one attention block."""
 WARP = 32
+CPU_KEY_BLOCK = 512
+"""PyTorch's CPU attention skips masked keys only in whole blocks."""
 
 
 @dataclass(frozen=True)
@@ -90,16 +92,16 @@ def attention(
     fit = device.attention
     square = tokens**2.0
     reach = np.minimum(tokens, window) if window else tokens
-    scores = reach * (tokens - reach / 2) if causal else square
-    width = head_dim
     if device.kind == "gpu":
-        width, lanes = _round_up(head_dim, WARP), device.sms
+        scores = reach * (tokens - reach / 2) if causal else square
+        width, tail = _round_up(head_dim, WARP), fit.tail * device.sms * TILE * reach
     else:
-        lanes = sequences * heads * causal  # a CPU idles nowhere, but computes the masked half of diagonal blocks
+        scores = (square + diagonal_blocks(tokens, CPU_KEY_BLOCK)) / 2 if causal else square
+        width, tail = head_dim, 0
     score_ms = 4 * 128 * (width + fit.softmax_dims) / (128 + fit.softmax_dims) / (device.peak_tflops * 1e9)
     return Work(
         flops=4 * sequences * heads * head_dim * square,
-        arithmetic_ms=score_ms / fit.peak_share * (sequences * heads * scores + fit.tail * lanes * TILE * reach),
+        arithmetic_ms=score_ms / fit.peak_share * (sequences * heads * scores + tail),
         memory_ms=fit.traffic * _transfer_ms(device, 4.0 * sequences * tokens * head_dim * (heads + kv_heads)),
         launch_ms=fit.launch_us / 1e3,
         calls=1,
@@ -127,6 +129,11 @@ def passes(device: Device, moved_bytes: Amount, calls: Amount, exps: Amount = 0)
         launch_ms=calls * fit.pass_us / 1e3,
         calls=calls,
     )
+
+
+def diagonal_blocks(tokens: Amount, side: Amount) -> Amount:
+    """The cells in the diagonal blocks of a square matrix, which a causal kernel computes whole."""
+    return tokens // side * side**2 + (tokens % side) ** 2
 
 
 def _transfer_ms(device: Device, moved_bytes: Amount) -> Amount:

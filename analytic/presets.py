@@ -21,8 +21,12 @@ class Preset:
     def request_with(self, frames: int | None = None, text_tokens: int | None = None) -> Request:
         """The paper's workload at another length. As in the paper, the text count includes any separators."""
         text_tokens = text_tokens or self.paper_text_tokens
-        video = Visual(384, 384, frames or self.paper_frames)
-        return replace(request_for(self.shape, [video], text_tokens, None), text_tokens=text_tokens)
+        request = request_for(self.shape, [self.video(frames or self.paper_frames)], text_tokens, None)
+        return replace(request, text_tokens=text_tokens)
+
+    def video(self, frames: int) -> Visual:
+        """Both models scale every frame to one size, so any size gives the same tokens."""
+        return Visual(384, 384, frames)
 
 
 PRESETS = {

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from analytic.deployment import Deployment
-from analytic.kernels import Amount, Work, float32_matmul, passes
+from analytic.kernels import Amount, Work, diagonal_blocks, float32_matmul, passes
 from analytic.schedule import PAGERANK_ITERATIONS, QUESTION_TOKENS, merged_count
 from analytic.shapes import Decoder, ModelShape
 
@@ -48,22 +48,27 @@ def merge(shape: ModelShape, frames: Sequence[int], ratios: Sequence[float], dep
 
 
 def rank(decoder: Decoder, ranker: str, tokens: Amount, deployment: Deployment) -> Work:
-    """Score a layer's `tokens` tokens and gather the survivors. An unknown ranker costs what PageRank does."""
+    """Score a layer's `tokens` tokens and gather the survivors."""
+    moved = 4.0 * deployment.batch_size * tokens * (decoder.hidden + 2 * decoder.head_dim)
+    return score(decoder, ranker, tokens, deployment) + passes(deployment.device, moved, _CUT_CALLS)
+
+
+def score(decoder: Decoder, ranker: str, tokens: Amount, deployment: Deployment) -> Work:
+    """A ranker that is not known here costs what PageRank does."""
     device, batch = deployment.device, deployment.batch_size
-    work = passes(device, 4.0 * batch * tokens * (decoder.hidden + 2 * decoder.head_dim), _CUT_CALLS)
     if ranker == "random":
-        return work
+        return Work()
     if ranker in ("question", "last-token"):
         queries = np.minimum(tokens, QUESTION_TOKENS if ranker == "question" else 1)
         blocks, steps, pairs, diagonal = 1, 0, queries * tokens, queries * tokens
     else:
         rows = _pagerank_rows(decoder, tokens, deployment)
         queries, blocks, steps = tokens, np.ceil(tokens / rows), PAGERANK_ITERATIONS
-        diagonal = tokens // rows * rows**2 + (tokens % rows) ** 2
+        diagonal = diagonal_blocks(tokens, rows)
         pairs = (tokens**2 + diagonal) / 2
     heads = 1.0 * batch * decoder.heads
     scores, widened = heads * pairs, decoder.head_dim * (14 * heads * queries + 6.0 * batch * decoder.kv_heads * tokens)
-    work += float32_matmul(device, 2 * scores * (decoder.head_dim + steps), 8 * scores, blocks * (2 + steps))
+    work = float32_matmul(device, 2 * scores * (decoder.head_dim + steps), 8 * scores, blocks * (2 + steps))
     moved = widened + (16 if steps else 8) * scores + (8 + 4 * steps) * heads * diagonal
     return work + passes(device, moved, 12 + blocks * (9 + 2 * steps), exps=scores)
 

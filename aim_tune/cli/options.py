@@ -32,6 +32,12 @@ Device = Annotated[
     Option(help="The GPU to plan for: a name from `aim-tune devices`, or a file.", rich_help_panel=DEPLOYMENT),
 ]
 Target = Annotated[str | None, Option(help="The server: transformers or vllm.", rich_help_panel=DEPLOYMENT)]
+BatchSize = Annotated[int, Option(min=1, help="Requests that are served together.", rich_help_panel=DEPLOYMENT)]
+WeightBits = Annotated[int, Option(help="Precision of the LLM's weights: 16, 8 or 4.", rich_help_panel=DEPLOYMENT)]
+AnswerTokens = Annotated[int, Option(min=1, help="Tokens in an answer.", rich_help_panel=DEPLOYMENT)]
+Statistic = Annotated[
+    str, Option(help="Cost a slice by its mean request, or by its p95.", metavar="mean|p95", rich_help_panel=DEPLOYMENT)
+]
 
 Out = Annotated[Path | None, Option(help="Where to write.", rich_help_panel=OUTPUT)]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.", rich_help_panel=OUTPUT)]

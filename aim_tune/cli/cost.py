@@ -1,0 +1,175 @@
+"""`aim-tune cost`."""
+
+import json
+from dataclasses import asdict, replace
+from typing import Annotated, Any
+
+from typer import Option
+
+from aim_tune.cli import data as reading
+from aim_tune.cli import options
+from aim_tune.cli.devices import LOCAL
+from aim_tune.cli.workload import Sizes, Workload, from_flags, from_slice
+from aim_tune.config import AimConfig
+from aim_tune.model_files import ModelFiles, read_model
+from analytic.cost import STATISTICS, Deployment, bounds_of, cost_of, least_cost, typical_request
+from analytic.device_files import saved_files
+from analytic.devices import find_device
+from analytic.errors import InputError
+from analytic.presets import PRESETS
+
+FrameTokens = Annotated[
+    int | None,
+    Option(min=1, help="Cost frames of this many tokens, with no encoder.", rich_help_panel=options.WORKLOAD),
+]
+Measure = Annotated[
+    bool,
+    Option("--measure", help="Also run the model here, and show measured times.", rich_help_panel=options.OUTPUT),
+]
+
+
+def cost(
+    model: options.Model = None,
+    data: options.Data = None,
+    limit: options.Limit = None,
+    frames: options.Frames = None,
+    image_size: options.ImageSize = None,
+    text_tokens: options.TextTokens = None,
+    frame_tokens: FrameTokens = None,
+    seed: options.Seed = 0,
+    ratio: options.Ratio = None,
+    l1: options.L1 = None,
+    l2: options.L2 = None,
+    floor: options.Floor = None,
+    ranker: options.Ranker = None,
+    device: options.Device = None,
+    target: options.Target = None,
+    batch_size: options.BatchSize = 1,
+    weight_bits: options.WeightBits = 16,
+    answer_tokens: options.AnswerTokens = Deployment.answer_tokens,
+    statistic: options.Statistic = "mean",
+    media_dir: reading.MediaDir = None,
+    column: reading.Column = None,
+    prompt: reading.Prompt = None,
+    skip_bad_rows: reading.SkipBadRows = False,
+    allow_urls: reading.AllowUrls = False,
+    measure: Measure = False,
+    as_json: options.Json = False,
+) -> None:
+    """Predict one setting's FLOPs, time and memory. Needs no weights."""
+    config = AimConfig(1.0 if ratio is None else ratio, l1, l2, ranker or "pagerank", floor or 0.0, frames, image_size)
+    if device is None:
+        device = LOCAL if measure and LOCAL in saved_files() else "a100"
+    deployment = Deployment(
+        find_device(device), (target or "transformers").lower(), batch_size, weight_bits, answer_tokens
+    )
+    name = "llava-ov-7b" if model is None else model
+    files, preset = read_model(name), PRESETS.get(name.strip().lower())
+    sizes = Sizes(frames, image_size, text_tokens, frame_tokens)
+    if data is None:
+        workload = from_flags(files, preset, sizes)
+    else:
+        from aim_tune.data import read_slice
+
+        how: dict[str, Any] = {
+            "columns": column,
+            "prompt": prompt,
+            "skip_bad_rows": skip_bad_rows,
+            "allow_urls": allow_urls,
+        }
+        workload = from_slice(
+            files, preset, sizes, read_slice(data, limit=limit, seed=seed, media_dir=media_dir, **how)
+        )
+
+    report = {"model": name, **_predictions(files, workload, config, deployment, statistic.lower())}
+    report["measured"] = _measurements(files, workload, config, deployment, statistic.lower()) if measure else None
+    if measure and not deployment.device.basis.startswith("calibrated"):
+        report["notes"].append(
+            f"The predictions are for {deployment.device.name}. To predict for this machine, run `aim-tune calibrate`."
+        )
+    if as_json:
+        print(json.dumps(report))
+    else:
+        from aim_tune.cli.cost_table import print_cost
+
+        print_cost(report)
+
+
+def _predictions(
+    files: ModelFiles, workload: Workload, config: AimConfig, deployment: Deployment, statistic: str
+) -> dict[str, Any]:
+    shape, requests, device = files.shape, workload.requests, deployment.device
+    baseline = asdict(cost_of(shape, requests, AimConfig(), deployment, statistic))
+    costs = {each: asdict(cost_of(shape, requests, config, deployment, each)) for each in STATISTICS}
+    memory_gb = costs[statistic]["memory_gb"]
+    return {
+        "evidence": "predicted",
+        "config": config.to_dict(),
+        "setting": str(replace(config, frames=None, image_size=None)),
+        "workload": workload.description,
+        "requests": len(requests),
+        "statistic": statistic,
+        "deployment": {
+            **vars(deployment),
+            "device": device.name,
+            "device_basis": device.basis,
+            "device_memory_gb": device.memory_gb,
+            "weight_bits": min(deployment.weight_bits, shape.weight_bits),
+        },
+        **costs[statistic],
+        "fits_memory": memory_gb <= device.memory_gb,
+        "bounds": bounds_of(shape, typical_request(requests, statistic), config, deployment),
+        **costs,
+        "baseline": baseline,
+        "least": least_cost(shape, requests, deployment, statistic),
+        "notes": [*workload.notes, *_cautions(files, workload, config, deployment, memory_gb)],
+    }
+
+
+def _cautions(
+    files: ModelFiles, workload: Workload, config: AimConfig, deployment: Deployment, memory_gb: float
+) -> list[str]:
+    shape, device, notes = files.shape, deployment.device, []
+    if memory_gb > device.memory_gb:
+        notes.append(
+            f"This does not fit: it needs {memory_gb:.1f} GB, and {device.name} has {device.memory_gb:g}. "
+            "Lower --batch-size, --weight-bits, --frames or --image-size, or choose a larger device."
+        )
+    longest = max(sum(request.frames) + request.text_tokens for request in workload.requests)
+    if (context := shape.decoder.context_tokens) and longest > context:
+        notes.append(f"Before merging, a prompt has {longest:,} tokens, past the model's context of {context:,}.")
+    if config.l1 is not None and config.l1 >= shape.layers:
+        notes.append(f"The model has {shape.layers} layers, so l1 = {config.l1} prunes nothing.")
+    if shape.tower and not files.has_processor:
+        notes.append("The model has no processor settings, so its preprocessing is taken to be the family's default.")
+    if min(deployment.weight_bits, shape.weight_bits) < 16:
+        notes.append("Quantized times assume fused weight-only kernels. bitsandbytes is slower than that.")
+    if not deployment.eager:
+        notes.append("vLLM times are sums of kernels, without its scheduler or queue.")
+    return notes
+
+
+def _measurements(
+    files: ModelFiles, workload: Workload, config: AimConfig, deployment: Deployment, statistic: str
+) -> dict[str, Any]:
+    request = typical_request(workload.requests, statistic)
+    if not workload.visuals[request]:
+        raise InputError("--measure runs a multimodal model on images or video, and this request has none.")
+    if not deployment.eager or deployment.weight_bits != 16:
+        raise InputError(
+            "--measure runs the checkpoint as it is, in transformers. Leave out --target and --weight-bits."
+        )
+
+    from rich.console import Console
+
+    from aim_tune.stopwatch.measure import LocalModel
+
+    with Console(stderr=True).status("Loading and timing the model"):
+        local = LocalModel(files)
+        configs = [config, AimConfig()] if config.reduces else [config]
+        ran, timings = local.time(workload.visuals[request], request.text_tokens, configs, deployment.batch_size)
+    results = [
+        {**asdict(timing), "predicted": asdict(cost_of(files.shape, [ran], each, replace(deployment, answer_tokens=4)))}
+        for each, timing in zip(configs, timings, strict=True)
+    ]
+    return {"hardware": local.hardware, **results[0], "baseline": results[-1]}

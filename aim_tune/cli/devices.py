@@ -1,0 +1,72 @@
+"""`aim-tune devices` and `aim-tune calibrate`."""
+
+import json
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from rich.console import Console
+from rich.table import Column, Table
+from typer import Option
+
+from aim_tune.cli import options
+from analytic.device_files import devices_folder, save_device
+from analytic.devices import built_in_name, known_devices
+from analytic.errors import InputError
+
+LOCAL = "local"
+
+
+def devices(as_json: options.Json = False) -> None:
+    """List the devices that --device accepts."""
+    known = known_devices()
+    if as_json:
+        print(json.dumps({"devices": [asdict(device) for device in known]}))
+        return
+    numbers = (Column(header, justify="right") for header in ("TFLOPS", "GB/s", "GB"))
+    table = Table(Column("Device", no_wrap=True), *numbers, "Efficiency", box=None, pad_edge=False)
+    for each in known:
+        table.add_row(
+            each.name, *(f"{n:g}" for n in (each.peak_tflops, each.bandwidth_gbs, each.memory_gb)), each.basis
+        )
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print(table)
+    console.print(
+        "\nLimits are published (dense 16-bit), or measured for a calibrated device. To add a device, run "
+        "`aim-tune calibrate` on it, or give --device a .toml file with peak_tflops, bandwidth_gbs and memory_gb."
+    )
+
+
+def calibrate(
+    name: Annotated[str, Option(help="The name that --device will accept.")] = LOCAL,
+    seconds: Annotated[float, Option(min=1, max=3600, help="How long to time for.")] = 40,
+    out: Annotated[Path | None, Option(help="Write this .json file instead, to use on another machine.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure this machine's GPU, or else its CPU, and save it as a device. Keep the machine idle meanwhile."""
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name.lower().endswith((".json", ".toml")):
+        raise InputError(f"--name must be up to 64 letters, digits, dots and dashes, such as my-l4; not {name!r}.")
+    if built_in_name(name):
+        raise InputError(f"{name} names a built-in device. Choose another --name, such as my-{name}.")
+    path = out or devices_folder() / f"{name.lower()}.json"
+    if path.suffix.lower() != ".json" or path.is_dir():
+        raise InputError(f"--out must name a .json file, not {path}.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+    from rich.progress import Progress
+
+    from aim_tune.stopwatch import calibrate as calibration
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Timing this machine", total=1)
+        device, error = calibration.calibrate(name, seconds, lambda done: bar.update(task, completed=done))
+    save_device(device, path)
+    if as_json:
+        print(json.dumps({**asdict(device), "device": str(out or name), "path": str(path), "median_fit_error": error}))
+        return
+    print(
+        f"{name}: {device.basis}.\nMeasured {device.peak_tflops:.3g} TFLOPS and {device.bandwidth_gbs:.0f} GB/s. "
+        f"The fit is within {error:.1%} of its timings (median).\nSaved to {path}. Check it with:\n"
+        f"  aim-tune cost --model MODEL --device {out or name} --measure"
+    )

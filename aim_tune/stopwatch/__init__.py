@@ -1,0 +1,1 @@
+"""Real timings on this machine: to calibrate the cost model, and to check it."""
