@@ -14,7 +14,7 @@ Clue = Literal["columns from 0", "columns from 1", "quoted", "number among texts
 
 _LETTERED = re.compile(r"(?:\(([A-Za-z])\)|([A-Za-z])[.):](?=\s|\w\w))\s*(.+)", re.DOTALL)
 _LETTER = re.compile(r"(?:option\s+)?\(?([a-z])[.):]?", re.IGNORECASE)
-_WHOLE_NUMBER = re.compile(r"(0|[1-9]\d{0,5})(?:\.0+)?")
+_NUMBER = re.compile(r"(?!0\d)\d{1,6}(?:\.\d+)?(?:[eE]\+?0?\d)?")
 
 
 def options_in_cells(cells: list[Any]) -> tuple[str, ...]:
@@ -81,19 +81,27 @@ def read_label(text: str, options: tuple[str, ...], declared: str | None, clue: 
         readings["letter"] = LETTERS.index(letter[1].upper()) if letter[1].isascii() else -1
     elif lettered and (at := LETTERS.index((lettered[1] or lettered[2]).upper())) == _position(lettered[3], options):
         readings["letter"] = at
-    if number := _WHOLE_NUMBER.fullmatch(text):
-        readings.update(index=int(number[1]), number=int(number[1]) - 1)
-    readings["text"] = _position(number[1] if number and text not in options else text, options)
+    readings["text"] = _position(text, options)
+    if _is_whole_number(text):
+        number = int(float(text))
+        readings.update(index=number, number=number - 1)
+        if readings["text"] < 0:
+            readings["text"] = _position(str(number), options)
     readings = {way: at for way, at in readings.items() if 0 <= at < len(options) and declared in (None, way)}
     if not readings:
         raise _not_among(text, options)
     return Label(text, options, readings, declared is not None, clue)
 
 
+def _is_whole_number(text: str) -> bool:
+    """Also as a spreadsheet may have saved it: 2.0 or 2E+00."""
+    return bool(_NUMBER.fullmatch(text)) and float(text).is_integer()
+
+
 def _position(text: str, options: tuple[str, ...]) -> int:
     if text in options:
         return options.index(text)
-    for form in (str.casefold, words) if len(text) > 1 else (str.casefold,):
+    for form in (str.casefold, words) if len(text) > 1 else (str.casefold,):  # "A" is a letter, not an article
         matches = [at for at, option in enumerate(options) if form(option) == form(text)]
         if len(matches) == 1:
             return matches[0]
@@ -158,7 +166,7 @@ class Convention:
             return next(iter(readings))
         if "letter" in readings:
             return "text" if "text" in readings and sure["text"] > sure["letter"] else "letter"
-        if not _WHOLE_NUMBER.fullmatch(label.text):
+        if not _is_whole_number(label.text):
             return "text"
         if not ("text" in readings or _has_numeric_option(label)) or self._mostly_indices():
             return "index"
@@ -173,4 +181,4 @@ class Convention:
 
 
 def _has_numeric_option(label: Label) -> bool:
-    return any(map(_WHOLE_NUMBER.fullmatch, label.options))
+    return any(map(_is_whole_number, label.options))

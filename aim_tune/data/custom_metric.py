@@ -57,6 +57,8 @@ def resolve_metric(metric: str | ScoreFunction | None) -> str | CustomMetric | N
 
 def _load(reference: str) -> CustomMetric:
     where, _, name = reference.rpartition(":")
+    if Path(f"{where}.py").is_file():  # an installed command does not import from the current folder
+        where += ".py"
     try:
         members = runpy.run_path(where) if where.endswith(".py") else vars(importlib.import_module(where))
     except Exception as error:

@@ -50,9 +50,9 @@ class Locator:
     def __init__(self, folder: Path, media_dir: Path | None, *, allow_urls: bool) -> None:
         if media_dir is not None and not media_dir.is_dir():
             raise InputError(f"--media-dir {media_dir} is not a folder. Give the folder that holds the media.")
-        self._root = media_dir or folder
+        self._root = (media_dir or folder).absolute()
         # Beside a file there may be a whole home folder, so only the usual places are searched unasked.
-        self._searched = [media_dir] if media_dir else [folder / name for name in _USUAL_FOLDERS]
+        self._searched = [self._root] if media_dir else [self._root / name for name in _USUAL_FOLDERS]
         self._allow_urls = allow_urls
         self._probed: dict[tuple[Any, ...], Media] = {}
         self.found_by_name: list[tuple[str, Path]] = []
@@ -60,7 +60,7 @@ class Locator:
 
     def media(self, role: str, reference: Any, span: Span | None, item_id: str) -> Media:
         name, source = self._source(role, reference, item_id)
-        suffixed = kind_of(source.name if isinstance(source, Path) else name)
+        suffixed = None if isinstance(source, bytes) else kind_of(source.name if isinstance(source, Path) else name)
         is_video = suffixed == "video" or (role == "video" and (suffixed is None or name.lower().endswith(".gif")))
         key = (source, is_video, span)
         if key not in self._probed:

@@ -34,7 +34,7 @@ class Media:
     source: Source = field(compare=False, repr=False)
     mime_type: str = field(compare=False)
     frame_count: int = 1
-    span: Span | None = None
+    span: Span | None = field(default=None, compare=False)
 
 
 def kind_of(name: str) -> Kind | None:
@@ -43,7 +43,7 @@ def kind_of(name: str) -> Kind | None:
 
 
 def as_file(source: Source) -> str | io.BytesIO:
-    return io.BytesIO(source) if isinstance(source, bytes) else str(source.absolute())
+    return io.BytesIO(source) if isinstance(source, bytes) else str(source)
 
 
 def content_digest(source: Source, *, sampled: bool = False) -> str:

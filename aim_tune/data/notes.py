@@ -30,6 +30,8 @@ def describe(
         yield f"Columns not used: {_some(sorted(unused))}."
     for first in sorted(survey.convention.counted_from):
         yield f"Answers that are numbers count the options from {first}."
+    if parts := sum(any(media.span for media in item.media) for item in items):
+        yield f"For {_count(parts, 'item')}, only the part of the video from start to end (in seconds) is used."
     if found_by_name:
         yield "Media were found by name, such as {} at {}.".format(*found_by_name[0])
     if survey.without_media.count:
@@ -44,7 +46,7 @@ def describe(
     if with_more_turns:
         yield f"Only the first exchange with media is used of {_count(with_more_turns, 'longer conversation')}."
     if unlabelled := sum(not item.answers for item in items):
-        yield f"No answer is given for {unlabelled:,} of {_count(len(items), 'item')}: only agreement is measured."
+        yield f"No answer is given for {unlabelled:,} of {_count(len(items), 'item')}; those are judged by agreement."
     yield describe_metrics(items)
 
 

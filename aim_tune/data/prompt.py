@@ -37,7 +37,8 @@ def without_placeholders(text: str) -> str:
     """The chat template places the media. A numbered placeholder is also a reference, so it stays as words."""
     if "<" not in text:
         return text
-    return _PLACEHOLDER.sub(" ", _NUMBERED_PLACEHOLDER.sub(r"\1 \2", text)).strip()
+    pieces = _PLACEHOLDER.split(_NUMBERED_PLACEHOLDER.sub(r"\1 \2", text))
+    return "".join(piece if piece.endswith("\n") else f"{piece} " for piece in pieces if piece).strip()
 
 
 def spell_yes_no(question: str, answers: tuple[str, ...]) -> tuple[str, ...]:

@@ -65,7 +65,7 @@ def read_slice(
         positions = order[tried : tried + max(wanted, min(tried, 10 * wanted))].tolist()
         tried += len(positions)
         for position, number, record in _records(table, positions, survey, roles, prompt):
-            category = survey.categories[record.category.casefold()][1]
+            _, category = survey.category(record.category)
             try:
                 items[position] = assembler.item(record, number, record.id or str(position + 1), category)
                 with_more_turns += record.has_more_turns

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from aim_tune.data.choices import Convention
-from aim_tune.data.columns import Columns
+from aim_tune.data.columns import Columns, plain_name
 from aim_tune.data.files.table import Table
 from aim_tune.data.locate import is_embedded
 from aim_tune.data.record import read_record
@@ -34,12 +34,16 @@ class Survey:
     strata: array = field(default_factory=lambda: array("i"))
     """For each row, the number of its category."""
     categories: dict[str, tuple[int, str]] = field(default_factory=dict)
-    """The number and the first spelling of each, by its name in lower case."""
+    """The number and the first spelling of each, by its plain name."""
     image_rows: dict[str, int] = field(default_factory=dict)
     """By id, the position of each row that embeds an image: VLMEvalKit's other rows refer to them."""
     convention: Convention = field(default_factory=Convention)
     problems: Problems = field(default_factory=Problems)
     without_media: Problems = field(default_factory=Problems)
+
+    def category(self, name: str) -> tuple[int, str]:
+        """Spellings that differ in case, spacing or a final full stop are one category."""
+        return self.categories.setdefault(plain_name(name).rstrip("."), (len(self.categories), name))
 
     def drawing_order(self, seed: int) -> np.ndarray:
         """The positions of the usable rows, shuffled so that every prefix has each category in proportion.
@@ -74,8 +78,7 @@ def survey_rows(table: Table, columns: Columns, prompt: str | None) -> Survey:
         if record is None:
             survey.without_media.add(number, "")
             continue
-        known = survey.categories.setdefault(record.category.casefold(), (len(survey.categories), record.category))
-        survey.strata[-1] = known[0]
+        survey.strata[-1], _ = survey.category(record.category)
         for label in record.labels:
             survey.convention.learn(label)
     return survey

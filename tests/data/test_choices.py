@@ -23,7 +23,9 @@ def letters(put_file):
     return read
 
 
-@pytest.mark.parametrize("label", ["B", "b", "(B)", "B.", "B. y", "Option B", "y", "Y.", 1, "1", 1.0])
+@pytest.mark.parametrize(
+    "label", ["B", "b", "(B)", "B.", "B. y", "Option B", "y", "Y.", 1, "1", 1.0, "1E+00", "\uff11"]
+)
 def test_a_label_is_a_letter_a_text_or_an_index(letters, label):
     assert letters([(WORDS, label)]) == "B"
 

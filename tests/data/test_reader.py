@@ -204,9 +204,18 @@ def test_the_metric_and_the_instruction_follow_from_the_row(put_file, question, 
 
 
 def test_hints_and_placeholders(put_file):
-    row = {"image": ["a.png", "a.png"], "question": "<image>\nIs <image 1> like <image 2>?<image>", "hint": "Look."}
+    row = {
+        "image": ["a.png", "a.png"],
+        "question": "<image>\nIs <image 1> like <image 2>?<image>",
+        "hint": "Look:\n<image>\nA<image>B",
+    }
     (item,) = read_slice(put_file([row])).items
-    assert (item.question, len(item.media)) == ("Look.\nIs image 1 like image 2?", 2)
+    assert (item.question, len(item.media)) == ("Look:\nA B\nIs image 1 like image 2?", 2)
+
+
+def test_spellings_of_a_category_are_one(put_file):
+    path = put_file([ROW | {"category": name} for name in ("Fine print", "FINE PRINT", "fine_print.", "Count")])
+    assert [item.category for item in read_slice(path).items] == ["Fine print"] * 3 + ["Count"]
 
 
 def test_flags_override_guesses(put_file):

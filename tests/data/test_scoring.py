@@ -146,12 +146,14 @@ def test_chance_and_room_for_the_answer():
     assert item("exact", "DE89370400440532013000").max_new_tokens > 22
 
 
-def test_a_users_function_scores_and_enters_the_digest(put_file):
+def test_a_users_function_scores_and_enters_the_digest(put_file, tmp_path, monkeypatch):
     rows = put_file([{"image": "a.png", "question": "What?", "answer": "cat"}])
     code = put_file("def has(output, answers):\n    return answers[0] in output if output else None\n", "own.py")
     first = read_slice(rows, metric=f"{code}:has")
     assert [first.items[0].score(x) for x in ("bobcat", "dog", "")] == [Score(1, True), Score(0, True), Score(0, False)]
     assert first.items[0].metric == "has()"
+    monkeypatch.chdir(tmp_path)
+    assert read_slice(rows, metric="own:has").digest == first.digest
     put_file("def has(output, answers):\n    return 50\n", "own.py")
     second = read_slice(rows, metric=f"{code}:has")
     assert second.digest != first.digest
