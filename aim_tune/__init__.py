@@ -7,12 +7,37 @@ from aim_tune.config import AimConfig
 from analytic.errors import InputError
 
 if TYPE_CHECKING:
+    from aim_tune.inputs import prepare
     from aim_tune.runtime.patch import apply
+    from aim_tune.search.budget import Budget, NothingFits
+    from aim_tune.search.choice import select
+    from aim_tune.search.result import Result
+    from aim_tune.tuning import evaluate_setting, tune
 
-__all__ = ["AimConfig", "InputError", "apply"]
+__all__ = [
+    "AimConfig",
+    "Budget",
+    "InputError",
+    "NothingFits",
+    "Result",
+    "apply",
+    "evaluate_setting",
+    "prepare",
+    "select",
+    "tune",
+]
 
 # These load on first use, so that planning needs no torch and serving needs no Optuna.
-_HOMES = {"apply": "aim_tune.runtime.patch"}
+_HOMES = {
+    "apply": "aim_tune.runtime.patch",
+    "prepare": "aim_tune.inputs",
+    "Budget": "aim_tune.search.budget",
+    "NothingFits": "aim_tune.search.budget",
+    "select": "aim_tune.search.choice",
+    "Result": "aim_tune.search.result",
+    "evaluate_setting": "aim_tune.tuning",
+    "tune": "aim_tune.tuning",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -21,7 +21,9 @@ ImageSize = Annotated[int | None, Option(min=1, help="Longest side of an image, 
 TextTokens = Annotated[int | None, Option(min=1, help="Text tokens in a request to cost.", rich_help_panel=WORKLOAD)]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of every random choice.", rich_help_panel=WORKLOAD)]
 
-Ratio = Annotated[float | None, Option(help="Share of each frame's tokens that merging keeps.", rich_help_panel=SETTING)]
+Ratio = Annotated[
+    float | None, Option(help="Share of each frame's tokens that merging keeps.", rich_help_panel=SETTING)
+]
 L1 = Annotated[int | None, Option("--l1", help="Last layer that gets every merged token.", rich_help_panel=SETTING)]
 L2 = Annotated[int | None, Option("--l2", help="Layer at which pruning ends.", rich_help_panel=SETTING)]
 Floor = Annotated[float | None, Option(help="Share of merged tokens left from l2 on.", rich_help_panel=SETTING)]
@@ -41,3 +43,22 @@ Statistic = Annotated[
 
 Out = Annotated[Path | None, Option(help="Where to write.", rich_help_panel=OUTPUT)]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.", rich_help_panel=OUTPUT)]
+
+BUDGET = "Budget (any of them together; by default, half the FLOPs)"
+BudgetTflops = Annotated[float | None, Option(help="LLM prefill, counted as the paper does.", rich_help_panel=BUDGET)]
+BudgetFraction = Annotated[
+    float | None, Option(help="The same, as a share of the unreduced model's.", rich_help_panel=BUDGET)
+]
+BudgetMs = Annotated[float | None, Option(help="LLM prefill time, with AIM's own work.", rich_help_panel=BUDGET)]
+BudgetTtftMs = Annotated[
+    float | None, Option(help="Time to first token, with the vision encoder too.", rich_help_panel=BUDGET)
+]
+BudgetMemoryGb = Annotated[float | None, Option(help="Weights, cache and activations.", rich_help_panel=BUDGET)]
+MaxDrop = Annotated[
+    float | None,
+    Option(metavar="POINTS", help="Take the cheapest setting that is shown to lose no more.", rich_help_panel=BUDGET),
+]
+Dtype = Annotated[
+    str | None,
+    Option(help="Evaluate in bfloat16, float16 or float32. By default, the fastest.", rich_help_panel=WORKLOAD),
+]

@@ -1,0 +1,67 @@
+"""`aim-tune eval`."""
+
+import json
+import os
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Context, Option
+
+from aim_tune.cli import data as reading
+from aim_tune.cli import options
+from aim_tune.cli.progress import progress_display
+from aim_tune.cli.slices import slice_from
+from aim_tune.config import AimConfig
+from analytic.errors import InputError
+
+Config = Annotated[
+    Path | None,
+    Option(help="Start from an aim_config.json or a run folder. Flags override it.", rich_help_panel=options.SETTING),
+]
+
+
+def evaluate(
+    context: Context,
+    model: options.Model = None,
+    data: options.Data = None,
+    limit: options.Limit = None,
+    frames: options.Frames = None,
+    image_size: options.ImageSize = None,
+    dtype: options.Dtype = None,
+    seed: options.Seed = 0,
+    config: Config = None,
+    ratio: options.Ratio = None,
+    l1: options.L1 = None,
+    l2: options.L2 = None,
+    floor: options.Floor = None,
+    ranker: options.Ranker = None,
+    media_dir: reading.MediaDir = None,
+    column: reading.Column = None,
+    prompt: reading.Prompt = None,
+    metric: reading.Metric = None,
+    skip_bad_rows: reading.SkipBadRows = False,
+    allow_urls: reading.AllowUrls = False,
+    as_json: options.Json = False,
+) -> None:
+    """Score one setting against the unreduced model, with the real generate()."""
+    flags = dict(
+        ratio=ratio, l1=l1, l2=l2, floor=floor, ranker=ranker and ranker.lower(), frames=frames, image_size=image_size
+    )
+    given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
+    setting = replace(AimConfig.load(config) if config else AimConfig(), **given)
+    if model is None:
+        raise InputError("eval runs a model. Give --model, such as HuggingFaceTB/SmolVLM-256M-Instruct.")
+    from aim_tune.report.terminal import print_comparison
+    from aim_tune.tuning import evaluate_setting, load_slice
+
+    items = load_slice(slice_from(context.params), limit, seed, setting.frames)
+    with progress_display() as progress:
+        comparison = evaluate_setting(model, setting, items, dtype=dtype, progress=progress)
+    if os.environ.get("RANK", "0") != "0":
+        return
+    if as_json:
+        about = {"evidence": "measured", "model": model, "data": items.name, "config": setting.to_dict()}
+        print(json.dumps(about | asdict(comparison) | {"notes": items.notes}))
+    else:
+        print_comparison(setting, comparison, items.notes)

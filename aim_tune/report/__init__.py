@@ -1,0 +1,1 @@
+"""A result as words, a table, a plot and a page."""

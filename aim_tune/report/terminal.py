@@ -1,0 +1,83 @@
+"""A search's or an evaluation's result on one screen."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.table import Table
+
+from aim_tune.config import AimConfig
+from aim_tune.report import wording
+from aim_tune.search.result import Comparison, Result
+
+_SHOWN_ROWS = 8
+
+
+def plain_console() -> Console:
+    """Users' text is never read as markup, and piped tables are not folded."""
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 160
+    return console
+
+
+def print_result(run: Result, next_steps: Sequence[str]) -> None:
+    console = plain_console()
+    console.print(_table(wording.front_rows(run), left=2))
+    console.print("> chosen   x over the budget\n", style="dim")
+    facts = {
+        "Model": f"{run.model}, on {run.data}",
+        "Budget": wording.budget_text(run),
+        "Choice": wording.recommendation(run),
+        "Quality": wording.quality_text(run),
+    }
+    grid = Table.grid(padding=(0, 2))
+    for name, text in facts.items():
+        grid.add_row(name, _printable(text), style="bold" if name == "Choice" else None)
+    console.print(grid, "", _table([("Predicted", "Unreduced", "Choice", "Gain"), *wording.savings(run)]))
+    _print_notes(console, wording.notes(run))
+    for step in next_steps:
+        console.print(f"\n{step}", soft_wrap=True)
+
+
+def print_comparison(config: AimConfig, comparison: Comparison, notes: Sequence[str]) -> None:
+    console = plain_console()
+    console.print(f"{config}: measured on {comparison.items} items with generate()\n")
+    console.print(_table(wording.category_rows(comparison)))
+    if comparison.accuracy_change and config.reduces:
+        console.print(
+            f"\nChange in accuracy, with its 95% interval: {wording.interval_text(comparison.accuracy_change)}"
+        )
+    if changed := comparison.changed[:_SHOWN_ROWS]:
+        console.print(f"\n{len(comparison.changed)} answers changed. --json lists them all.")
+        cells = [
+            (each.id, each.question.splitlines()[0], each.unreduced, each.reduced, "|".join(each.answers))
+            for each in changed
+        ]
+        console.print(
+            _table(
+                [("Item", "Question", "Unreduced", "Setting", "Label"), *([c[:48] for c in row] for row in cells)],
+                left=5,
+            )
+        )
+    _print_notes(console, [*notes, *wording.scoring_notes(comparison, "accuracy")])
+
+
+def _table(rows: Sequence[Sequence[str]], left: int = 1) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for place, header in enumerate(rows[0]):
+        # Long headers take two lines, so that the columns stay narrow.
+        text = header.replace(" ", "\n", 1) if place >= left else header
+        table.add_column(text, justify="left" if place < left else "right", no_wrap=place >= left)
+    for row in rows[1:]:
+        table.add_row(*map(_printable, row))
+    return table
+
+
+def _print_notes(console: Console, notes: Sequence[str]) -> None:
+    if notes:
+        console.print("\n" + "\n".join(map(_printable, notes)), style="yellow", soft_wrap=True)
+
+
+def _printable(text: str) -> str:
+    """A model's output or a file's name must not drive the terminal."""
+    return "".join(char if char.isprintable() else " " for char in text)

@@ -1,0 +1,78 @@
+"""The front and the choice, by one rule for a live search, the paper's figures and a stored run."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from aim_tune.search.budget import Budget, NothingFits, nothing_fits, strain
+from aim_tune.search.costing import Costing
+from aim_tune.search.result import Point, Result
+from analytic.devices import find_device
+
+
+def front_of(points: Iterable[Point], axis: str) -> list[Point]:
+    """The finalists that lose less than every cheaper one, cheapest first."""
+    front: list[Point] = []
+    for point in sorted(points, key=lambda point: (getattr(point, axis), point.loss)):
+        if point.finalist and (not front or point.loss < front[-1].loss):
+            front.append(point)
+    return front
+
+
+def best_fitting(points: Sequence[Point], costing: Costing, budget: Budget) -> list[Point]:
+    """The points that fit, best first."""
+    limits = costing.limits(budget)
+    if fitting := [point for point in points if strain(vars(point), limits) <= 1]:
+        return sorted(fitting, key=lambda point: (not point.finalist, point.loss, getattr(point, budget.axis)))
+    cheapest = min(points, key=lambda point: (strain(vars(point), limits), point.llm_tflops))
+    raise nothing_fits(cheapest.config, vars(cheapest), limits, "setting with a known score")
+
+
+def decide(run: Result) -> Result:
+    """Fill in the front and the choice from the run's trials and budget."""
+    budget, fitting = run.budget, best_fitting(run.trials, run.costing, run.budget)
+    chosen = fitting[0]
+    if budget.max_drop is not None:
+        safe = [point for point in fitting if _worst_drop(run, point) <= budget.max_drop + 1e-9]
+        if not safe:
+            drop = min(_worst_drop(run, point) for point in fitting)
+            found = f"could lose {drop:.1f} points" if drop < float("inf") else "was not confirmed on the holdout"
+            raise NothingFits(
+                f"Nothing fits both the budget and --max-drop {budget.max_drop:g}: the best setting within the budget "
+                f"({chosen.config}) {found}. Raise either, or give more items."
+            )
+        chosen = min(safe, key=lambda point: (getattr(point, budget.axis), point.loss))
+    elif own := run.change(chosen):
+        # The holdout overrules the search only beyond doubt, since choosing by it would flatter the reported score.
+        chosen = next((p for p in fitting if p.label and (rival := run.change(p)) and rival.low > own.high), chosen)
+    baseline = next(point for point in run.trials if point.config == run.costing.unreduced)
+    front = tuple(front_of(run.trials, budget.axis))
+    return replace(run, chosen=_confirmed(chosen), baseline=_confirmed(baseline), front=front)
+
+
+def select(run: Result, budget: Budget | None = None, device: str | None = None, **deployment: Any) -> Result:
+    """Choose again for another budget or device, among the settings that the run measured.
+
+    `deployment` may change `target`, `batch_size`, `weight_bits` and `answer_tokens`.
+    """
+    if device is not None:
+        deployment["device"] = find_device(device)
+    costing = replace(run.costing, deployment=replace(run.costing.deployment, **deployment))
+    trials = [point for point in run.trials if costing.deployment.eager or point.config.l1 is None]
+    if costing != run.costing:
+        trials = [replace(point, **vars(costing.cost(point.config))) for point in trials]
+    budget = run.budget if budget is None or budget.is_empty else budget
+    return decide(replace(run, budget=budget, costing=costing, trials=tuple(trials)))
+
+
+def _worst_drop(run: Result, point: Point) -> float:
+    if point.basis == "published":  # the paper gives no intervals
+        return point.loss
+    change = run.change(point)
+    return -change.low if change else float("inf")
+
+
+def _confirmed(point: Point) -> Point:
+    if point.holdout is None:
+        return point
+    return replace(point, accuracy=point.holdout.accuracy, agreement=point.holdout.agreement, basis="holdout")

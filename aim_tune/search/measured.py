@@ -1,0 +1,164 @@
+"""One measured run from start to finish: cost, claim the folder, race, confirm, decide and write."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import optuna
+
+from aim_tune.data.media import joint_digest
+from aim_tune.evaluate.crew import Crew
+from aim_tune.evaluate.ledger import Ledger
+from aim_tune.evaluate.loading import best_device
+from aim_tune.evaluate.measurements import Measurements, Progress
+from aim_tune.evaluate.subject import Subject
+from aim_tune.report.run_files import write_run
+from aim_tune.search.budget import Budget
+from aim_tune.search.choice import decide
+from aim_tune.search.costing import Costing
+from aim_tune.search.folder import LEDGER, claimed
+from aim_tune.search.live import confirm, points_of
+from aim_tune.search.race import TRIALS, Race
+from aim_tune.search.result import Result
+from aim_tune.search.space import Candidate, Pins, build_space
+from aim_tune.search.split import split
+from aim_tune.search.study import StudyRecord, open_storage
+from aim_tune.search.views import views_of
+from analytic.cost import Deployment
+
+SEARCH_SHARE_OF_TIME = 0.6
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to search for, and how hard."""
+
+    budget: Budget
+    deployment: Deployment
+    pins: Pins
+    other_views: bool
+    statistic: str = "mean"
+    text_tokens: int | None = None
+    trials: int | None = None
+    seed: int = 0
+
+
+def run_search(
+    subject: Subject,
+    plan: Plan,
+    folder_for: Callable[[str], Path | None],
+    storage: str | None,
+    span: tuple[float, float],
+    progress: Progress | None,
+) -> Result:
+    """`folder_for` turns a name that is unique to this command into the run folder. `span` is its start and deadline."""
+    data, crew = subject.data, Crew()
+    parts = split(data.items, plan.seed)
+    labelled = any(item.answers for item in data.items)
+    views = views_of(subject, plan.other_views and labelled, plan.text_tokens)
+    costing = Costing.of(subject.files.shape, plan.deployment, plan.statistic, views)
+    space = build_space(costing, plan.budget, plan.pins, plan.other_views)
+    identity = _identity(subject, plan)
+    unique = joint_digest(identity, replace(plan, pins=Pins()), [each.config.to_dict() for each in space])[:8]
+    name = f"{Path(subject.files.source).name}-{unique}"
+    folder = folder_for(name)
+
+    with ExitStack() as held:
+        held.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        records: list[StudyRecord] = []
+
+        def claim() -> list[Any]:
+            if folder is not None:
+                held.enter_context(claimed(folder, identity))
+            if space:
+                records.append(StudyRecord(open_storage(storage, folder), name, plan.budget.axis, space))
+            return [] if folder is None else Ledger.read(folder / LEDGER)
+
+        def enter(candidate: Candidate) -> None:
+            crew.from_leader(lambda: records[0].enter(candidate))
+
+        ledger = Ledger(folder / LEDGER if folder and crew.leads else None)
+        ledger.recall(crew.from_leader(claim))
+        measurements = subject.measurements(ledger, progress if crew.leads else None)
+
+        start, deadline = span
+        begun = time.monotonic()
+        race = Race(measurements, parts.search, on_entry=enter)
+        if space:
+            search_deadline = start + SEARCH_SHARE_OF_TIME * (deadline - start)
+            race.run(space, plan.trials or TRIALS, plan.seed, search_deadline, plan.budget.max_drop is None)
+            crew.from_leader(lambda: records[0].close(race))
+        points = points_of(race, costing)
+        searched, search_encoding = time.monotonic(), _encoding_seconds(measurements)
+        trials = confirm(points, measurements, parts.holdout, costing, plan.budget, deadline)
+
+        itself = trials[0].holdout
+        assert itself is not None
+        notes = list(data.notes)
+        if (space and not race.finished) or itself.items < len(parts.holdout):
+            notes.append("The time limit ended this run early. The same command goes on from here.")
+        run = Result(
+            evidence="measured",
+            model=subject.files.source,
+            data=data.name,
+            measure="accuracy" if itself.accuracy is not None and race.trusts_labels else "agreement",
+            budget=plan.budget,
+            chosen=trials[0],
+            baseline=trials[0],
+            front=(),
+            trials=tuple(trials),
+            costing=costing,
+            notes=tuple(notes),
+            provenance=identity
+            | {
+                "demo": data.is_demo,
+                "search_items": len(parts.search),
+                "holdout_rows": [data.items[place].row for place in parts.holdout[: itself.items]],
+                "evaluated_on": best_device().type,
+                "versions": _versions(),
+            },
+            seconds={
+                "setup": begun - start,
+                "search": searched - begun,
+                "search_encoding": search_encoding,
+                "holdout": time.monotonic() - searched,
+                "holdout_encoding": _encoding_seconds(measurements) - search_encoding,
+            },
+        )
+        run = decide(run)
+        if folder is not None:
+            crew.from_leader(lambda: write_run(run, folder))
+        return run
+
+
+def _identity(subject: Subject, plan: Plan) -> dict[str, Any]:
+    """All that a stored measurement depends on."""
+    ranker = plan.pins.ranker
+    return {
+        "model": subject.files.source,
+        "revision": subject.files.revision,
+        "dtype": subject.dtype,
+        "frames": subject.unreduced.frames,
+        "image_size": subject.unreduced.image_size,
+        "data_hash": subject.data.digest,
+        "seed": plan.seed,
+        "own_ranker": joint_digest(cloudpickle.dumps(ranker)) if callable(ranker) else None,
+    }
+
+
+def _encoding_seconds(measurements: Measurements) -> float:
+    return measurements.evaluator.features.seconds if "evaluator" in vars(measurements) else 0.0
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for name in ("aim-tune", "torch", "transformers", "optuna"):
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
+    return versions
