@@ -1,3 +1,4 @@
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -21,3 +22,11 @@ def private_folders(tmp_path_factory, monkeypatch):
     """Keep tests away from the user's feature cache and calibrated devices."""
     monkeypatch.setenv("AIM_TUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("AIM_TUNE_DEVICES", str(tmp_path_factory.mktemp("devices")))
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """The folder of a family's tiny model and its processor."""
+    from tests.checkpoints import save_checkpoint
+
+    return cache(lambda family: save_checkpoint(family, tmp_path_factory.mktemp(family)))

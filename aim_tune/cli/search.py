@@ -159,7 +159,7 @@ def select(
     if out is not None:
         from aim_tune.report.run_files import write_copy
 
-        write_copy(chosen, out)
+        write_copy(chosen, out, run if run.is_dir() else run.parent)
     _show(chosen, out, as_json)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
+import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
@@ -83,7 +84,7 @@ def _label(axes: Any, canvas: FigureCanvasAgg, labels: Sequence[tuple[Any, ...]]
         width, height = axes.text(x, y, text, fontsize=7.5).get_window_extent(renderer).size
         axes.texts[-1].remove()
         for dx, dy in places:
-            left, middle = axes.transData.transform((x, y)) + (2 * dx, 2 * dy)
+            left, middle = np.add(axes.transData.transform((x, y)), (2 * dx, 2 * dy))
             box = Bbox.from_bounds(left - width * (dx < 0), middle - height / 2, width, height).padded(3)
             if frame.contains(*box.min) and frame.contains(*box.max) and not box.count_overlaps(taken):
                 break

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader
 from aim_tune.files import write_whole
 from aim_tune.report import wording
 from aim_tune.report.plot import pareto_png
-from aim_tune.search.folder import claimed
+from aim_tune.search.folder import HOLDOUT, claimed
 from aim_tune.search.result import Point, Result
 
 _COSTS = ("llm_tflops", "roofline_ms", "prefill_ms", "vision_tflops", "ttft_ms", "kv_cache_gb", "memory_gb")
@@ -26,10 +26,12 @@ def write_run(run: Result, folder: Path) -> None:
     write_whole(folder / "result.json", run.to_json())
 
 
-def write_copy(run: Result, folder: Path) -> None:
-    """Write a result that needed no measuring: the paper's, or another choice from a stored run."""
+def write_copy(run: Result, folder: Path, origin: Path | None = None) -> None:
+    """Write a result that needed no measuring: the paper's, or another choice from the run at `origin`."""
     source = {"model": run.model, "data_hash": run.provenance.get("data_hash"), "measured_here": False}
     with claimed(folder, source | {key: run.provenance.get(key) for key in ("revision", "frames", "image_size")}):
+        if origin is not None and (origin / HOLDOUT).is_file():
+            write_whole(folder / HOLDOUT, (origin / HOLDOUT).read_bytes())
         write_run(run, folder)
 
 

@@ -129,8 +129,8 @@ def notes(run: Result) -> list[str]:
         if (change := run.change(point)) and point.holdout and wanted and change.low < -wanted < change.high:
             needed = slice_items_for(items_for(wanted, change, point.holdout.items))
             found.append(
-                f"The slice is too small to tell whether {'the choice' if point is chosen else point.config} loses more "
-                f"than {wanted:g} points. An interval of ±{wanted:g} would take about {float(f'{needed:.2g}'):,.0f} items."
+                f"The slice is too small to tell whether {'the choice' if point is chosen else point.config} loses "
+                f"more than {wanted:g} points. An interval of ±{wanted:g} would take about {_roughly(needed)} items."
             )
     return found
 
@@ -144,9 +144,9 @@ def scoring_notes(comparison: Comparison, measure: str) -> list[str]:
         rate = min(0.5, max(0.01, comparison.baseline_accuracy / 100))
         needed = 1.96**2 * rate * (1 - rate) / (margin / 400) ** 2
         found.append(
-            f"The unreduced model is near chance here ({comparison.baseline_accuracy:.1f}, against {comparison.chance:.1f} "
-            f"for guessing), so go by agreement. Seeing a loss of a quarter of that lead would take about "
-            f"{float(f'{needed:.2g}'):,.0f} items."
+            f"The unreduced model is near chance here ({comparison.baseline_accuracy:.1f}, against "
+            f"{comparison.chance:.1f} for guessing), so go by agreement. Seeing a loss of a quarter of that lead "
+            f"would take about {_roughly(needed)} items."
         )
     if comparison.unparsed or comparison.baseline_unparsed:
         found.append(
@@ -154,3 +154,7 @@ def scoring_notes(comparison: Comparison, measure: str) -> list[str]:
             f"({comparison.baseline_unparsed} unreduced). They count as wrong."
         )
     return found
+
+
+def _roughly(count: float) -> str:
+    return f"{float(f'{count:.2g}'):,.0f}"

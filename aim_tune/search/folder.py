@@ -12,6 +12,7 @@ from aim_tune.files import write_whole
 from analytic.errors import InputError
 
 IDENTITY = "run.json"
+HOLDOUT = "holdout.json"
 LEDGER = "measurements.jsonl"
 
 

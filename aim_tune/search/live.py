@@ -13,6 +13,7 @@ from aim_tune.evaluate.outcomes import Floats, Outcome
 from aim_tune.search.budget import Budget
 from aim_tune.search.choice import best_fitting, front_of
 from aim_tune.search.costing import Costing
+from aim_tune.search.holdout import Holdout
 from aim_tune.search.race import Race
 from aim_tune.search.result import Point, SearchScore
 
@@ -68,7 +69,7 @@ def confirm(
     costing: Costing,
     budget: Budget,
     deadline: float,
-) -> list[Point]:
+) -> tuple[list[Point], Holdout]:
     """Run the choice, the alternatives and some of the front with `generate()`, and anchor the estimates there."""
     fitting = best_fitting(points, costing, budget)
     others = [point for point in reversed(front_of(fitting, budget.axis)) if point is not fitting[0]]
@@ -93,7 +94,8 @@ def confirm(
     def anchored(score: float | None, change: float | None) -> float | None:
         return None if score is None or change is None else min(100.0, max(0.0, score + change))
 
-    return [
+    texts = {AimConfig(**config.to_dict()): own for config, own in zip(configs, answers, strict=True)}
+    trials = [
         replace(
             point,
             config=AimConfig(**point.config.to_dict()),
@@ -103,3 +105,4 @@ def confirm(
         )
         for point in points
     ]
+    return trials, Holdout(tuple(items), texts)

@@ -56,7 +56,7 @@ def run_search(
     span: tuple[float, float],
     progress: Progress | None,
 ) -> Result:
-    """`folder_for` turns a name that is unique to this command into the run folder. `span` is its start and deadline."""
+    """`folder_for` makes the run folder's path from a name unique to this command. `span` is start and deadline."""
     data, crew = subject.data, Crew()
     parts = split(data.items, plan.seed)
     labelled = any(item.answers for item in data.items)
@@ -96,7 +96,7 @@ def run_search(
             crew.from_leader(lambda: records[0].close(race))
         points = points_of(race, costing)
         searched, search_encoding = time.monotonic(), _encoding_seconds(measurements)
-        trials = confirm(points, measurements, parts.holdout, costing, plan.budget, deadline)
+        trials, holdout = confirm(points, measurements, parts.holdout, costing, plan.budget, deadline)
 
         itself = trials[0].holdout
         assert itself is not None
@@ -119,7 +119,7 @@ def run_search(
             | {
                 "demo": data.is_demo,
                 "search_items": len(parts.search),
-                "holdout_rows": [data.items[place].row for place in parts.holdout[: itself.items]],
+                "holdout_rows": [item.row for item in holdout.items],
                 "evaluated_on": best_device().type,
                 "versions": _versions(),
             },
@@ -133,6 +133,7 @@ def run_search(
         )
         run = decide(run)
         if folder is not None:
+            crew.from_leader(lambda: holdout.save(folder))
             crew.from_leader(lambda: write_run(run, folder))
         return run
 

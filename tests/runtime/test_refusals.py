@@ -98,9 +98,9 @@ def test_a_users_ranker_decides_and_a_wrong_shape_is_named(llava, inputs):
     with apply(llava, AimConfig(1.0, 1, 2, lambda attention: -attention.ordinal, floor=0.25)):
         hidden = llava.model(**inputs).last_hidden_state
     assert hidden[0].any(dim=-1).tolist() == [True] * 6 + [False] * 12 + [True] * 4
-    with apply(llava, AimConfig(1.0, 1, 3, lambda attention: attention.ordinal[0])):
-        with pytest.raises(InputError, match=r"\(1, 22\) scores, not \(22,\)"):
-            llava(**inputs)
+    flat = AimConfig(1.0, 1, 3, lambda attention: attention.ordinal[0])
+    with apply(llava, flat), pytest.raises(InputError, match=r"\(1, 22\) scores, not \(22,\)"):
+        llava(**inputs)
 
 
 def test_apply_loads_with_only_torch_and_transformers():

@@ -1,0 +1,40 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+from aim_tune.evaluate.store import FeatureStore
+
+
+def test_the_least_recently_used_go_first(monkeypatch):
+    monkeypatch.setenv("AIM_TUNE_CACHE_GB", str(35_000 / 1e9))
+    store = FeatureStore()
+    for age, key in enumerate("abc"):
+        store.put(key, {"x": torch.zeros(2500)})
+        os.utime(store.folder / f"{key}.safetensors", (age, age))
+    store.get("a")
+    store.put("d", {"x": torch.zeros(2500)})
+    assert [key for key in "abcd" if store.get(key)] == ["a", "c", "d"]
+    assert store.folder.stat().st_mode & 0o077 == 0
+
+
+def test_a_damaged_file_is_a_miss():
+    store = FeatureStore()
+    (store.folder / "a.safetensors").write_bytes(b"cut short")
+    assert store.get("a") is None
+
+
+def test_runs_that_write_and_evict_at_once_read_whole_entries_or_none(monkeypatch):
+    monkeypatch.setenv("AIM_TUNE_CACHE_GB", str(200_000 / 1e9))
+
+    def run(_):
+        store, hits = FeatureStore(), 0
+        for step in range(100):
+            store.put(str(step % 9), {"x": torch.full((10_000,), float(step % 9))})
+            if found := store.get(str(step % 9)):
+                assert found["x"].tolist() == [step % 9] * 10_000
+                hits += 1
+        return hits
+
+    with ThreadPoolExecutor(3) as pool:
+        assert min(pool.map(run, range(3))) > 0

@@ -1,0 +1,62 @@
+import math
+from fractions import Fraction
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aim_tune import AimConfig, InputError
+from analytic.schedule import merged_count
+from tests.reference import plain_count
+
+
+@given(st.integers(0, 70_000), st.integers(1, 40), st.integers(1, 40), st.sampled_from([0.0, 0.1, 0.29, 0.5]))
+def test_the_schedule_equals_the_plain_reference(visual, l1, span, floor):
+    config = AimConfig(1.0, l1, l1 + span, floor=floor)
+    assert config.tokens_per_layer(visual, 32) == [plain_count(visual, layer, config) for layer in range(1, 33)]
+
+
+@given(st.integers(1, 5000), st.integers(1, 100))
+def test_merged_counts_are_exact(tokens, percent):
+    assert merged_count(tokens, percent / 100) == max(1, math.floor(tokens * Fraction(percent, 100)))
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (dict(ratio=0), r"ratio must be in \(0, 1\]"),
+        (dict(ratio=math.nan), "ratio must"),
+        (dict(ratio="0.5"), "ratio must"),
+        (dict(l1=5, l2=5), "l1 < l2"),
+        (dict(l1=0, l2=5), "1 <= l1"),
+        (dict(l1=2.5, l2=5), "whole layer numbers"),
+        (dict(l1=5), "both l1 and l2"),
+        (dict(floor=0.5), "needs l1 and l2"),
+        (dict(ranker="best"), "Choose one of pagerank"),
+        (dict(frames=0), "frames must"),
+    ],
+)
+def test_bad_values_are_named(values, message):
+    with pytest.raises(InputError, match=message):
+        AimConfig(**values)
+
+
+def test_a_config_survives_its_file(tmp_path):
+    config = AimConfig(0.29, 3, 40, "question", 0.125, 8, 448)
+    config.save(tmp_path / "aim_config.json")
+    assert AimConfig.load(tmp_path) == config
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"ration": 0.5}', "unknown key 'ration'"),
+        ('{"format_version": 9}', "Upgrade"),
+        ("[1]", "JSON object"),
+        ("{", "Cannot read"),
+    ],
+)
+def test_a_bad_file_is_never_read_as_no_reduction(tmp_path, text, message):
+    (tmp_path / "c.json").write_text(text)
+    with pytest.raises(InputError, match=message):
+        AimConfig.load(tmp_path / "c.json")
