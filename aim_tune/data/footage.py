@@ -136,5 +136,16 @@ class _VideoFile:
                     stamps.append(packet.pts)
         if not stamps:
             raise InputError(f"{self._name} has no frames with timestamps; convert it to MP4")
+        if self._ends_early(max(stamps) * float(self._stream.time_base or 1)):
+            raise InputError(f"{self._name} is damaged or cut short: it ends long before its header says")
         # An MPEG program stream stamps only some frames, and FFmpeg miscounts the others after a seek.
         return np.unique(stamps), np.unique(keyframes[:1] if self._container.format.name == "mpeg" else keyframes)
+
+    def _ends_early(self, last_frame_seconds: float) -> bool:
+        promised = (self._container.duration or 0) / av.time_base
+        enough = min(0.9 * promised, promised - 1)
+        if last_frame_seconds >= enough:
+            return False
+        self._container.seek(0)  # the sound may go on after the picture, or the last frame may be held
+        packets = (packet for packet in self._container.demux() if packet.size)
+        return all(((p.pts or 0) + (p.duration or 0)) * (p.time_base or 1) < enough for p in packets)

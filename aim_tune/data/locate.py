@@ -10,7 +10,6 @@ from functools import cached_property
 from http.client import HTTPException
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import urlsplit
 from urllib.request import url2pathname, urlopen
 
 from aim_tune.data.cells import text_of
@@ -50,7 +49,7 @@ class Locator:
     def __init__(self, folder: Path, media_dir: Path | None, *, allow_urls: bool) -> None:
         if media_dir is not None and not media_dir.is_dir():
             raise InputError(f"--media-dir {media_dir} is not a folder. Give the folder that holds the media.")
-        self._root = (media_dir or folder).absolute()
+        self._root = (media_dir or folder).resolve()
         # Beside a file there may be a whole home folder, so only the usual places are searched unasked.
         self._searched = [self._root] if media_dir else [self._root / name for name in _USUAL_FOLDERS]
         self._allow_urls = allow_urls
@@ -90,7 +89,7 @@ class Locator:
                 raise InputError(f"{shown} is a URL; pass --allow-urls to download it")
             return shown, name
         if name.lower().startswith("file://"):
-            name = url2pathname(urlsplit(name).path)
+            name = url2pathname(name[len("file://") :].removeprefix("localhost"))
         return name, self._find(name.replace("\\", "/"), role, item_id)
 
     def _find(self, name: str, role: str, item_id: str) -> Path:

@@ -14,10 +14,10 @@ _YES_NO_CODES = {"1": "yes", "y": "yes", "0": "no", "n": "no"}
 
 _NUMBERED_PLACEHOLDER = re.compile(r"<(image|video)[ _]?(\d+)>", re.IGNORECASE)
 _PLACEHOLDER = re.compile(
-    r"[ \t]*(?:<(?:image|video|img)>|<\|(?:image|video)(?:_pad|_\d+)?\|>)[ \t]*\n?", re.IGNORECASE
+    r"[ \t]{0,8}(?:<(?:image|video|img)>|<\|(?:image|video)(?:_pad|_\d+)?\|>)[ \t]*\n?", re.IGNORECASE
 )
 _INSTRUCTION = re.compile(
-    r"(?:^|[.?!:\n(]\s*)(?:please\s+)?(?:only\s+|just\s+)?(?:answer|respond|reply)\s+"
+    r"(?:^|[.?!:\n(]\s{0,8})(?:please\s+)?(?:only\s+|just\s+)?(?:answer|respond|reply)\s+"
     r"(?:with|in|using|only|briefly|directly|by|as|the question (?:using|with|in|directly))\b"
     r"|\byes\W*(?:or|/)\W*no\b|\btrue\W*(?:or|/)\W*false\b"
     r"|\b(?:single|one)[ -](?:word|letter|number)\b(?!\s+\w+\s+\w+.*\?)"

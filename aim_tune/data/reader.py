@@ -80,7 +80,7 @@ def read_slice(
         raise InputError(f"No row of {path} has an image or a video. {notes.column_advice(roles, 'image')}")
     drawn = _with_unique_ids([items[position] for position in sorted(items)])
     told = notes.describe(table, survey, roles, drawn, locator.found_by_name, seed, with_more_turns)
-    return Slice(drawn, path.resolve().name, tuple(told))
+    return Slice(drawn, Path(os.path.abspath(path)).name, tuple(told))
 
 
 def _check_columns(path: Path, table: Table, survey: Survey, columns: Columns) -> None:

@@ -115,6 +115,8 @@ def test_options_in_one_cell(put_file, cell):
         ("a.json", '[{"image": "a.png", "question": "x"},\n', "line 2: not valid JSON"),
         ("a.json", '[{"image": "a.png", "question": "x"}]\n[]', "more follows"),
         ("a.jsonl", '{"image": "", "question": "x"}', "No row"),
+        ("a.json", '{"v": {"mc_question": ["x"]}}', "row 1: it is not an object"),
+        ("a.jsonl", '{"image": "file://[", "question": "x"}', "is not in"),
         ("a.parquet", "text", "cannot be read"),
         ("a.xlsx", "text", "Save it as one of"),
     ],
@@ -241,6 +243,7 @@ def test_a_name_never_resolves_to_another_folders_file(put_file, put_image, tmp_
         return read_slice(put_file([ROW | {"image": name}]), media_dir=tmp_path / "media").items[0].media[0].width
 
     assert [width(name) for name in ("2/i.png", "x\\1\\I.png", "/old/disk/x/2/i.png", "1/i")] == [2, 1, 2, 1]
+    assert width(put_image("media/a b.png", 3).as_uri()) == 3
     for name, message in [("3/i.png", "is not in"), ("i.png", "could be")]:
         with pytest.raises(InputError, match=message):
             width(name)

@@ -119,6 +119,25 @@ def test_a_download_cut_short_is_found_by_the_probe(tmp_path, flags):
         probe_video(content[: len(content) * 3 // 4], "a")
 
 
+def test_a_cut_is_found_in_a_container_with_no_list_of_frames(tmp_path):
+    content = write(tmp_path / "a.mkv", range(250)).read_bytes()
+    with pytest.raises(InputError, match="cut short"):
+        probe_video(content[: len(content) // 2], "a")
+
+
+def test_sound_may_come_first_and_outlast_the_picture(tmp_path):
+    with av.open(str(tmp_path / "a.mkv"), "w") as container:
+        sound, picture = container.add_stream("pcm_s16le", 8000, layout="mono"), container.add_stream("libx264", 25)
+        picture.width = picture.height = 16
+        for _ in range(5):
+            container.mux(picture.encode(av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8), "rgb24")))
+        container.mux(picture.encode())
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 80_000), np.int16), "s16", "mono")
+        silence.sample_rate, silence.pts = 8000, 0
+        container.mux(sound.encode(silence))
+    assert len(load_frames(probe_video(tmp_path / "a.mkv", "a"), 8).frames) == 5
+
+
 def test_a_playlist_is_not_followed(tmp_path):
     write(tmp_path / "a.mp4", range(3))
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile a.mp4\n")

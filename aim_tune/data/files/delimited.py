@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice, zip_longest
@@ -50,7 +50,7 @@ def _find_header(path: Path, columns: Columns) -> tuple[int, str, list[str]]:
 def _rows(path: Path, header_line: int, separator: str, header: list[str]) -> Iterator[Row]:
     with open_text(path) as file:
         bulk: list[str] = []
-        lines = _without_bulk(islice(file, header_line, None), separator, bulk)
+        lines = (_without_bulk(line, separator, bulk) for line in islice(file, header_line, None))
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         while True:
             number = header_line + reader.line_num + 1
@@ -76,19 +76,19 @@ def _rows(path: Path, header_line: int, separator: str, header: list[str]) -> It
                 yield Row(number, dict(zip_longest(header, cells[: len(header)], fillvalue="")))
 
 
-def _without_bulk(lines: Iterable[str], separator: str, bulk: list[str]) -> Iterator[str]:
+def _without_bulk(line: str, separator: str, bulk: list[str]) -> str:
     """Swap the inside of each long run without quotes or separators for a mark, and keep it in `bulk`.
 
     The CSV parser works a character at a time and refuses long cells. This spares it the base64 images.
     """
-
-    def shortened(run: str) -> str:
-        if len(run) < _BULK_CHARACTERS:
-            return run
-        bulk.append(run[1:-1])
-        return f"{run[0]}{_MARK}{len(bulk) - 1}{_MARK}{run[-1]}"
-
-    for line in lines:
-        if len(line) >= _BULK_CHARACTERS:
-            line = '"'.join(separator.join(map(shortened, part.split(separator))) for part in line.split('"'))
-        yield line
+    kept, at = [], 0
+    while len(line) - at > _BULK_CHARACTERS:
+        end = 1 + max(line.rfind(stop, at, at + _BULK_CHARACTERS) for stop in (separator, '"'))
+        if end:
+            kept.append(line[at:end])
+        else:
+            end = min((found for stop in (separator, '"') if (found := line.find(stop, at)) >= 0), default=len(line))
+            kept.append(f"{line[at]}{_MARK}{len(bulk)}{_MARK}{line[end - 1]}")
+            bulk.append(line[at + 1 : end - 1])
+        at = end
+    return "".join([*kept, line[at:]])

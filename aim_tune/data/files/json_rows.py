@@ -153,12 +153,10 @@ def _keyed_rows(path: Path) -> Iterator[Row]:
         scanner = _Scanner(file, path)
         for number, key in enumerate(scanner.entries(), 1):
             value = scanner.value()
-            if isinstance(value, dict) and isinstance(value.get(_NESTED_QUESTIONS), list):
-                yield from (
-                    _row(number, {**q, "video": key, "id": f"{key}-{q.get('id')}"}) for q in value[_NESTED_QUESTIONS]
-                )
-            else:
-                yield _row(number, {"id": key, **value} if isinstance(value, dict) else value)
+            nested = value.get(_NESTED_QUESTIONS) if isinstance(value, dict) else None
+            for row in (_row(number, part) for part in (nested if isinstance(nested, list) else [value])):
+                given = {"video": key, "id": f"{key}-{row.cells.get('id')}"} if nested else {}
+                yield row._replace(cells={"id": key, **row.cells, **given})
         scanner.finish()
 
 
