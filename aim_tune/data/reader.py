@@ -16,7 +16,7 @@ from aim_tune.data.files.table import Row, Table
 from aim_tune.data.item import Item, Slice
 from aim_tune.data.locate import Locator
 from aim_tune.data.record import QUESTION_SLOT, Record, media_in, read_record
-from aim_tune.data.survey import Survey, survey_rows
+from aim_tune.data.survey import Survey, as_row_id, survey_rows
 from analytic.errors import InputError
 
 
@@ -118,7 +118,7 @@ def _records(
     lenders = {
         at: survey.image_rows[key]
         for at, record in records.items()
-        if record and len(record.media) == 1 and (key := _as_id(record.media[0][1])) in survey.image_rows
+        if record and len(record.media) == 1 and (key := as_row_id(record.media[0][1])) in survey.image_rows
     }
     rows |= _fetch(table, set(lenders.values()) - rows.keys())
     for at in positions:
@@ -142,7 +142,3 @@ def _with_unique_ids(items: list[Item]) -> tuple[Item, ...]:
         seen[item.id] += 1
         unique.append(item if seen[item.id] == 1 else replace(item, id=f"{item.id}#{seen[item.id]}"))
     return tuple(unique)
-
-
-def _as_id(reference: object) -> str:
-    return str(reference).strip() if isinstance(reference, str | int) else ""

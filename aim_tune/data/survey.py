@@ -69,7 +69,7 @@ def survey_rows(table: Table, columns: Columns, prompt: str | None) -> Survey:
             continue
         layout = columns.layout(cells)
         if "id" in layout.roles and _embeds_images(layout.cell(cells, "image")):
-            survey.image_rows[str(layout.cell(cells, "id")).strip()] = position
+            survey.image_rows[as_row_id(layout.cell(cells, "id"))] = position
         try:
             record = read_record(cells, layout, prompt, typed=table.typed)
         except InputError as error:
@@ -82,6 +82,11 @@ def survey_rows(table: Table, columns: Columns, prompt: str | None) -> Survey:
         for label in record.labels:
             survey.convention.learn(label)
     return survey
+
+
+def as_row_id(cell: object) -> str:
+    """A cell as a key of `Survey.image_rows`. A spreadsheet may have saved the index 7 as 7.0."""
+    return str(cell).strip().removesuffix(".0") if isinstance(cell, str | int | float) else ""
 
 
 def _embeds_images(cell: object) -> bool:

@@ -56,6 +56,12 @@ def test_vlmevalkit_rows_borrow_images_even_from_rows_not_drawn(real, shared_dat
     assert drawn == set(read.items)
 
 
+def test_an_image_cell_names_a_later_row_whose_index_was_saved_as_a_float(put_file, put_image):
+    image = base64.b64encode(put_image("b.png", 9).read_bytes()).decode()
+    read = read_slice(put_file(f"index\timage\tquestion\n6.0\t7\tWho?\n7.0\t{image}\tWhat?\n", "rows.tsv"))
+    assert [item.media[0].width for item in read.items] == [9, 9]
+
+
 def test_llava_questions(real, put_image, shared_data):
     rows = [json.loads(line) for line in (shared_data / "formats/llava_eval_unlabelled.jsonl").read_text().splitlines()]
     for row in rows:
