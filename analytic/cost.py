@@ -57,7 +57,7 @@ def predict(
 ) -> Columns:
     """The numeric fields of `Cost`, each with one value for each setting, as a statistic over `requests`."""
     _check(requests, settings, deployment, statistic)
-    sweep = Sweep(shape, settings, deployment, max(map(_prompt_tokens, requests)))
+    sweep = Sweep(shape, settings, deployment, max(request.tokens for request in requests))
     repeats = Counter(requests)
     # In this order, requests with the same frames follow each other and share one schedule.
     distinct = sorted(repeats, key=lambda request: request.frames)
@@ -101,9 +101,9 @@ def least_cost(
 def typical_request(requests: Sequence[Request], statistic: str = "mean") -> Request:
     """The request whose length is nearest the mean, or is the 95th percentile."""
     if statistic == "p95":
-        return sorted(requests, key=_prompt_tokens)[_p95_index(len(requests))]
-    mean = sum(map(_prompt_tokens, requests)) / len(requests)
-    return min(requests, key=lambda request: abs(_prompt_tokens(request) - mean))
+        return sorted(requests, key=lambda request: request.tokens)[_p95_index(len(requests))]
+    mean = sum(request.tokens for request in requests) / len(requests)
+    return min(requests, key=lambda request: abs(request.tokens - mean))
 
 
 def bounds_of(shape: ModelShape, request: Request, setting: Setting, deployment: Deployment) -> dict[str, str]:
@@ -133,10 +133,6 @@ def _visual_tokens(shape: ModelShape, request: Request, setting: Setting) -> lis
     return setting.tokens_per_layer(sum(merged_count(size, setting.ratio) for size in request.frames), shape.layers)
 
 
-def _prompt_tokens(request: Request) -> int:
-    return sum(request.frames) + request.text_tokens
-
-
 def _p95_index(count: int) -> int:
     """The nearest rank: the first value that at least 95% of them do not exceed."""
     return -(-95 * count // 100) - 1
@@ -147,7 +143,7 @@ def _check(requests: Sequence[Request], settings: Sequence[Setting], deployment:
         raise InputError(f"The statistic must be {' or '.join(STATISTICS)}, not {statistic!r}.")
     if not requests or not settings:
         raise InputError("Costing needs at least one request and one setting.")
-    if (longest := max(map(_prompt_tokens, requests))) > MAX_TOKENS:
+    if (longest := max(request.tokens for request in requests)) > MAX_TOKENS:
         raise InputError(
             f"A prompt of {longest:,} tokens is over the limit of {MAX_TOKENS:,}. Use fewer frames or a smaller image."
         )

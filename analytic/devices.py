@@ -30,6 +30,7 @@ class Datasheet:
 
 DATASHEETS = {
     "v100": Datasheet(125, 900, 32, 80, 15.7, "a100-80gb", "v100-sxm v100-sxm-32gb v100-32gb"),
+    "v100-16gb": Datasheet(125, 900, 16, 80, 15.7, "a100-80gb", "v100-sxm-16gb"),
     "v100-pcie": Datasheet(112, 900, 32, 80, 14, "a100-80gb", "v100-pcie-32gb"),
     "t4": Datasheet(65, 320, 16, 40, 8.1, "l40s"),
     "a10g": Datasheet(70, 600, 24, 80, 35, "rtx-pro-6000", half_rate=True),
@@ -56,7 +57,7 @@ HALF_RATE_PEAK_SHARE = 0.95
 PASS_GBS_PER_SM = 14
 """PyTorch's strided elementwise kernels are limited by the SMs: a B200 runs RoPE only 1.7 times as fast as an A100."""
 
-_NOISE = {"nvidia", "amd", "tesla", "geforce", "rtx", "instinct", "blackwell", "edition", "gpu", "hbm", "gb", "g"}
+_NOISE = {"nvidia", "amd", "tesla", "geforce", "rtx", "instinct", "blackwell", "edition", "gpu", "hbm", "fp16", "only"}
 
 
 def find_device(name_or_file: str | Path) -> Device:
@@ -93,8 +94,9 @@ def built_in_name(typed: str) -> str | None:
 
 
 def _words(name: str) -> list[str]:
+    """The name `NVIDIA A100-SXM4-80GB` gives 80, a100 and sxm. The G of an A10G is no unit."""
     text = re.sub(r"(sxm|hbm)\d?e?|(rtx|pro|pcie)", r" \1\2 ", name.lower())
-    text = re.sub(r"(\d)\s*gi?b\b", r"\1 ", text.replace("_", " "))
+    text = re.sub(r"(?<![a-z]10)(?<=\d)\s*g(?:i?b)?\b", " ", text.replace("_", " "))
     text = re.sub(r"\b([abhltv])[ -](?=\d)", r"\1", text)
     return sorted(set(re.findall(r"[^\W_]+", text)) - _NOISE)
 

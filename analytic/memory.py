@@ -47,13 +47,18 @@ def vision_activation_bytes(tower: Tower | None, request: Request) -> float:
     return sum(request.patches) * (6.0 * tower.patch_values + 2 * (5 * tower.hidden + inner))
 
 
-def llm_activation_bytes(decoder: Decoder, prompt_tokens: int, merged_tokens: Amount, deployment: Deployment) -> Amount:
-    """The peak in the first layers. Features, embeddings and any mask exist at the prompt's full length."""
+def prompt_bytes(shape: ModelShape, prompt_tokens: int, deployment: Deployment) -> float:
+    """What exists at the prompt's full length whatever is merged: features, embeddings and any mask."""
+    decoder, copies = shape.decoder, 3 + 3 * (shape.tower.deepstack if shape.tower else 0)
+    masked = deployment.eager and (decoder.bidirectional_images or 0 < decoder.window <= prompt_tokens)
+    return 2.0 * copies * prompt_tokens * decoder.hidden + 4.0 * prompt_tokens**2 * masked
+
+
+def layer_activation_bytes(decoder: Decoder, tokens: Amount, deployment: Deployment) -> Amount:
+    """The peak inside a layer: the residual stream, and the MLP's intermediates."""
     inner = 3 * decoder.mlp
     if experts := decoder.experts:
         inner = max(inner * bool(experts.dense_layers), experts.active * (4 * experts.mlp + 3 * decoder.hidden))
     if decoder.linear and deployment.eager:
         inner = max(inner, 24 * decoder.linear.value_heads * decoder.linear.value_dim)
-    masked = deployment.eager and (decoder.bidirectional_images or 0 < decoder.window <= prompt_tokens)
-    whole_prompt = 6.0 * prompt_tokens * decoder.hidden + 4.0 * prompt_tokens**2 * masked
-    return whole_prompt + 2.0 * merged_tokens * (4 * decoder.hidden + inner)
+    return 2.0 * tokens * (4 * decoder.hidden + inner)

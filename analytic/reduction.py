@@ -26,8 +26,7 @@ _CUT_CALLS = 40
 
 def merge(shape: ModelShape, frames: Sequence[int], ratios: Sequence[float], deployment: Deployment) -> Work:
     """One value for each ratio. Frames of one size are merged together, in rounds that at most halve them."""
-    device, hidden = deployment.device, shape.decoder.hidden
-    width = hidden * (1 + (shape.tower.deepstack if shape.tower else 0))
+    device, hidden, width = deployment.device, shape.decoder.hidden, _merged_width(shape)
     calls = _PROMPT_CALLS + 2 * shape.layers * deployment.eager
     work = passes(device, 0, calls) * np.full(len(ratios), bool(frames))
     for size, count in Counter(frames).items():
@@ -45,6 +44,17 @@ def merge(shape: ModelShape, frames: Sequence[int], ratios: Sequence[float], dep
             work += step * running
             tokens = tokens - removed
     return work
+
+
+def merge_bytes(shape: ModelShape, frames: Sequence[int], deployment: Deployment) -> float:
+    """For each request: the features side by side, and the float32 copies of the frames that are being merged."""
+    width = _merged_width(shape)
+    at_a_time = max(MERGE_ELEMENTS[deployment.device.kind] / deployment.batch_size, max(frames, default=0) * width)
+    return 4.0 * sum(frames) * width + 16 * min(at_a_time, sum(frames) * width)
+
+
+def _merged_width(shape: ModelShape) -> int:
+    return shape.decoder.hidden * (1 + (shape.tower.deepstack if shape.tower else 0))
 
 
 def rank(decoder: Decoder, ranker: str, tokens: Amount, deployment: Deployment) -> Work:

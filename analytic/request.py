@@ -15,3 +15,8 @@ class Request:
     """For an encoder with windowed layers: each window length, with the number of windows that have it."""
     projected_tokens: int | None = None
     """The rows that go through the projector, where pooling or unpadding makes them more than the visual tokens."""
+
+    @property
+    def tokens(self) -> int:
+        """The prompt's length before merging."""
+        return sum(self.frames) + self.text_tokens

@@ -78,9 +78,10 @@ class Sweep:
         prefill_ms = merge_ms + rank_ms + llm_ms
         decode_ms = decode_ms + self.head_ms
 
-        prompt_tokens = sum(request.frames) + request.text_tokens
-        in_llm = peak_cache_bytes + memory.llm_activation_bytes(decoder, prompt_tokens, tokens[0], deployment)
+        in_llm = peak_cache_bytes + memory.layer_activation_bytes(decoder, tokens[0], deployment)
         in_llm += reduction.rank_bytes(decoder, tokens[0], deployment) * ranks.any(axis=0)
+        in_llm = np.maximum(in_llm, reduction.merge_bytes(shape, request.frames, deployment) * self.reduces)
+        in_llm += memory.prompt_bytes(shape, request.tokens, deployment)
         working_bytes = np.maximum(in_llm, memory.vision_activation_bytes(shape.tower, request))
         return {
             "llm_tflops": tflops + head_tflops,

@@ -5,7 +5,7 @@ python -m studies.calibration_accuracy record timings.jsonl HuggingFaceTB/SmolVL
 python -m studies.calibration_accuracy report timings.jsonl
 """
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -23,13 +23,12 @@ from analytic.schedule import Setting
 from analytic.shapes import ModelShape
 
 SQUARE = Visual(512, 512)
-CASES = [
+CASES: list[tuple[list[Visual], int, int, list[tuple]]] = [
     # Media, --image-size, text tokens, and settings.
-    ([SQUARE], 512, 40, [Setting(), Setting(0.125), Setting(0.75, 10, 18), Setting(1, 3, 28, "last-token")]),
-    ([SQUARE], 512, 800, [Setting(), Setting(0.5), Setting(0.25, 12, 16), Setting(1, 6, 22, "question")]),
-    ([SQUARE] * 2, 512, 180, [Setting(), Setting(0.3), Setting(1, 2, 3, floor=0.5), Setting(0.6, 8, 24, "random")]),
-    ([Visual(500, 1024)], 1024, 50, [Setting(), Setting(0.0625), Setting(0.5, 14, 22), Setting(1, 4, 12, "question")]),
-    ([Visual(1024, 800)], 1024, 100, [Setting(), Setting(0.25), Setting(0.25, 15, 24), Setting(1, 2, 26)]),
+    ([SQUARE], 512, 40, [(1,), (0.125,), (0.5,), (0.75, 10, 18), (0.5, 4, 20), (1, 3, 28, "last-token")]),
+    ([SQUARE], 512, 450, [(1,), (0.5,), (0.25, 12, 16), (1, 6, 22, "question"), (1, 2, 8), (0.0625,)]),
+    ([SQUARE] * 2, 512, 130, [(1,), (0.3,), (1, 2, 3, "pagerank", 0.5), (0.6, 8, 24, "random"), (0.5, 14, 22)]),
+    ([Visual(1024, 800)], 1024, 80, [(1,), (0.25, 15, 24), (1, 2, 26)]),
 ]
 
 app = typer.Typer(add_completion=False)
@@ -48,7 +47,8 @@ class Row:
 def record(timings: Path, model: str, first: int = 0, last: int = len(CASES) - 1, repeats: int = 2) -> None:
     """Time the cases from `first` to `last`, and add them to the file."""
     local = LocalModel(read_model(model))
-    for visuals, image_size, text_tokens, settings in CASES[first : last + 1]:
+    for visuals, image_size, text_tokens, fields in CASES[first : last + 1]:
+        settings = [Setting(*each) for each in fields]
         configs = [AimConfig(**asdict(setting), image_size=image_size) for setting in settings]
         request, measured = local.time(visuals, text_tokens, configs, repeats=repeats)
         with timings.open("ab") as file:
@@ -58,7 +58,7 @@ def record(timings: Path, model: str, first: int = 0, last: int = len(CASES) - 1
 
 @app.command()
 def report(timings: Path, device: str = "local") -> None:
-    deployment = replace(Deployment(find_device(device)), answer_tokens=DECODE_STEPS)
+    deployment = Deployment(find_device(device), answer_tokens=DECODE_STEPS)
     records = []
     for row in map(TypeAdapter(Row).validate_json, timings.read_text().splitlines()):
         cost = cost_of(row.shape, [row.request], row.setting, deployment)

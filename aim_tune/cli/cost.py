@@ -135,7 +135,7 @@ def _cautions(
             f"This does not fit: it needs {memory_gb:.1f} GB, and {device.name} has {device.memory_gb:g}. "
             "Lower --batch-size, --weight-bits, --frames or --image-size, or choose a larger device."
         )
-    longest = max(sum(request.frames) + request.text_tokens for request in workload.requests)
+    longest = max(request.tokens for request in workload.requests)
     if (context := shape.decoder.context_tokens) and longest > context:
         notes.append(f"Before merging, a prompt has {longest:,} tokens, past the model's context of {context:,}.")
     if config.l1 is not None and config.l1 >= shape.layers:
@@ -162,14 +162,17 @@ def _measurements(
 
     from rich.console import Console
 
-    from aim_tune.stopwatch.measure import LocalModel
+    from aim_tune.stopwatch.measure import DECODE_STEPS, LocalModel
 
     with Console(stderr=True).status("Loading and timing the model"):
         local = LocalModel(files)
         configs = [config, AimConfig()] if config.reduces else [config]
         ran, timings = local.time(workload.visuals[request], request.text_tokens, configs, deployment.batch_size)
     results = [
-        {**asdict(timing), "predicted": asdict(cost_of(files.shape, [ran], each, replace(deployment, answer_tokens=4)))}
+        {
+            **asdict(timing),
+            "predicted": asdict(cost_of(files.shape, [ran], each, replace(deployment, answer_tokens=DECODE_STEPS))),
+        }
         for each, timing in zip(configs, timings, strict=True)
     ]
     return {"hardware": local.hardware, **results[0], "baseline": results[-1]}

@@ -81,7 +81,8 @@ def from_slice(model: ModelFiles, preset: Preset | None, sizes: Sizes, data: "Sl
     requests = [request_for(model.shape, *item, sizes.image_size) for item in zip(visuals, texts, strict=True)]
     visual, text = sum(sum(each.frames) for each in requests), sum(each.text_tokens for each in requests)
     count = len(requests)
-    description = f"{count:,} items of {data.name}, with a mean of {visual / count:,.0f} visual and {text / count:,.0f} text tokens"
+    means = f"{visual / count:,.0f} visual and {text / count:,.0f} text tokens"
+    description = f"{count:,} items of {data.name}, with a mean of {means}"
     return Workload(requests, dict(zip(requests, visuals, strict=True)), description, notes)
 
 

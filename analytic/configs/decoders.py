@@ -40,7 +40,18 @@ DECODERS: dict[str, dict[str, Any]] = {
     "qwen2_5_vl_text": _QWEN2_VL,
     "qwen3_vl_text": _row(32, 4096, 22016, 32, 32, 128, 151936, 128000),
     "qwen3_vl_moe_text": _row(
-        24, 2048, 5632, 16, 16, None, 151936, 128000, num_experts=60, num_experts_per_tok=4, moe_intermediate_size=1408
+        24,
+        2048,
+        5632,
+        16,
+        16,
+        None,
+        151936,
+        128000,
+        tie_word_embeddings=True,
+        num_experts=60,
+        num_experts_per_tok=4,
+        moe_intermediate_size=1408,
     ),
     "qwen3_5_text": _row(32, 4096, 12288, 16, 4, 256, 248320, 32768),
 }

@@ -173,6 +173,7 @@ FAMILIES = {
     "llava_next": Family(_anyres, "llama"),
     "llava_next_video": Family(_anyres, "llama", inherits_tie=True),
     "llava_onevision": Family(_anyres, "qwen2", inherits_tie=True),
+    # transformers ties by default, but not when the checkpoint holds a head of its own. Untied never understates.
     "internvl": Family(_internvl, "qwen2"),
     "gemma3": Family(_gemma3, "gemma3_text", any_decoder=False, tied=True),
     "idefics3": Family(_idefics3, "llama"),
