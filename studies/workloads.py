@@ -10,10 +10,15 @@ from aim_tune.evaluate.ledger import Ledger
 from aim_tune.evaluate.measurements import Measurements
 from aim_tune.evaluate.subject import Subject
 from aim_tune.model_files import read_model
+from aim_tune.search.costing import Costing
+from aim_tune.search.views import views_of
+from analytic.cost import Deployment
+from analytic.devices import find_device
 
 SMALL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SMALL_VIDEO = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 LARGER = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+FRACTIONS = (0.4, 0.5, 0.6, 0.7, 0.8)
 
 
 @dataclass(frozen=True)
@@ -53,3 +58,8 @@ def open_workload(
     ledger = Ledger(path := arguments.out / f"{model.split('/')[1]}.{name}.{variant}.jsonl")
     ledger.recall(Ledger.read(path))
     return subject, subject.measurements(ledger)
+
+
+def costing_of(subject: Subject, deployment: Deployment | None = None, other_views: bool = False) -> Costing:
+    views = views_of(subject, False, None) if other_views else {subject.unreduced: subject.requests(subject.unreduced)}
+    return Costing.of(subject.files.shape, deployment or Deployment(find_device("a100")), "mean", views)

@@ -59,7 +59,7 @@ def test_planning_and_selecting_need_no_torch(tmp_path):
         ("--ratio 1.5", 2, "ratio must be in (0, 1]"),
         ("eval --model m --l1 9 --l2 3", 2, "l1 < l2"),
         ("--l1 9 --l2 3", 2, "l1 < l2"),
-        ("--device gtx9", 2, "aim-tune devices"),
+        ("--device gtx9", 2, "Choose from v100"),
         ("--model nonsense", 2, "Unknown model"),
         ("--model llava-ov-7b --data missing.jsonl", 2, "missing.jsonl"),
         ("--budget-fraction 60", 2, "give 0.6"),

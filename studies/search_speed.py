@@ -1,0 +1,127 @@
+"""The search's time and LLM work beside a plain Optuna loop's, from a cold feature cache.
+
+python -m studies.search_speed DATA [photos] [clips] [free-form] [scale]
+"""
+
+import os
+import random
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+from unittest.mock import patch
+
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+
+from aim_tune import AimConfig, Budget, Result, apply, prepare, tune
+from aim_tune.data import Slice
+from aim_tune.evaluate.evaluator import Evaluator
+from aim_tune.evaluate.prompts import conversation
+from analytic.schedule import merged_count
+from studies.workloads import SMALL, SMALL_VIDEO, WORKLOADS, parser_for
+
+LOOP_TRIALS = 60
+BUDGET = Budget(fraction=0.6)
+SAMPLE_SECONDS = 12
+
+
+def loop_settings(run: Result) -> list[AimConfig]:
+    """Sixty settings drawn from those that fit. TPE would drift to the costlier of them, so this flatters the loop."""
+    rng, layers, settings = random.Random(0), run.costing.shape.layers, []
+    while len(settings) < LOOP_TRIALS:
+        l1, l2 = sorted(rng.sample(range(1, layers + 2), 2))
+        config = replace(run.baseline.config, ratio=rng.uniform(0.05, 1), l1=l1, l2=l2)
+        if run.costing.cost(config).llm_tflops <= run.costing.limits(BUDGET)["llm_tflops"]:
+            settings.append(config)
+    return settings
+
+
+def token_layers(run: Result, config: AimConfig) -> int:
+    """The prefill of every item under `config`, with no padding."""
+    layers = run.costing.shape.layers
+    return sum(
+        layers * request.text_tokens
+        + sum(config.tokens_per_layer(sum(merged_count(size, config.ratio) for size in request.frames), layers))
+        for request in run.costing.requests(config.view)
+    )
+
+
+def compare(name: str, model: str, data: Slice, view: AimConfig) -> None:
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, AIM_TUNE_CACHE=folder):
+        with patch.object(Evaluator, "force", autospec=True, side_effect=Evaluator.force) as force:
+            plain = dict(ranker="pagerank", floor=0.0, frames=view.frames, image_size=view.image_size)
+            run = tune(model, data, budget=BUDGET, out=Path(folder) / "run", **plain)  # type: ignore[arg-type]
+        evaluator = force.call_args.args[0]
+
+    settings, calls = loop_settings(run), 0
+    start = time.perf_counter()
+    while (spent := time.perf_counter() - start) < SAMPLE_SECONDS or calls < 4:
+        item, config = data.items[calls * 7 % len(data.items)], settings[calls % LOOP_TRIALS]
+        inputs = prepare(evaluator.prompts.processor, conversation(item.media, item.question), config)
+        with apply(evaluator.model, config):
+            inputs = inputs.to(evaluator.model.device, evaluator.model.dtype)
+            evaluator.model.generate(**inputs, do_sample=False, max_new_tokens=item.max_new_tokens)
+        calls += 1
+
+    loop, seconds = spent / calls * LOOP_TRIALS * len(data.items), run.seconds
+    search = seconds["setup"] + seconds["search"]
+    reference = token_layers(run, view) * run.provenance["search_items"] / len(data.items)
+    work = sum(token_layers(run, config) for config in settings) / (evaluator.token_layers + reference)
+    print(
+        f"{name}: {len(data.items)} items, {len(run.trials) - 1} settings, choice {run.chosen.config}\n"
+        f"  plain loop {loop:,.0f} s (scaled from {calls} calls of {spent / calls:.2f} s)\n"
+        f"  search {search:.0f} s with loading, {loop / search:.0f}× faster; vision encoder {seconds['search_encoding'] / search:.0%} of it\n"
+        f"  holdout {seconds['holdout']:.0f} s, of which encoder {seconds['holdout_encoding']:.0f} s; "
+        f"{loop / (search + seconds['holdout']):.0f}× faster with it\n"
+        f"  {work:.1f}× less LLM work (tokens × layers) than the loop with cached features",
+        flush=True,
+    )
+
+
+def scaled_run(model: str, items: int) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, AIM_TUNE_CACHE=folder):
+        start = time.perf_counter()
+        tune(model, budget=BUDGET, limit=items, image_size=64)
+        return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+
+
+def scale() -> None:
+    """A random model that costs almost nothing, so that any growth is the tuner's own."""
+    config, processor = AutoConfig.from_pretrained(SMALL), AutoProcessor.from_pretrained(SMALL, image_seq_len=16)
+    config.text_config.update(dict(num_hidden_layers=4, hidden_size=18, head_dim=2, intermediate_size=32))
+    config.vision_config.update(
+        dict(num_hidden_layers=1, hidden_size=24, intermediate_size=32, image_size=64, patch_size=4)
+    )
+    processor.image_processor.max_image_size = {"longest_edge": 64}
+    with tempfile.TemporaryDirectory() as folder:
+        AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+        processor.save_pretrained(folder)
+        for items in (200, 2000):
+            with ProcessPoolExecutor(1, get_context("spawn")) as process:
+                seconds, peak_mb = process.submit(scaled_run, folder, items).result()
+            print(f"scale: {items} items, {seconds:.0f} s, peak {peak_mb:.0f} MB", flush=True)
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("parts", nargs="*", default=["photos", "clips", "free-form", "scale"])
+    arguments = parser.parse_args()
+    photos, clips = WORKLOADS["photos"], WORKLOADS["clips"]
+    data = photos.read(arguments.data, 200)
+    asked = ("Describe the image in one sentence.", "What is happening here? Answer in one sentence.")
+    free = [replace(item, question=asked[n % 2], answers=(), metric="free-form") for n, item in enumerate(data.items)]
+    parts = {
+        "photos": lambda: compare("photos", SMALL, data, photos.view),
+        "clips": lambda: compare("clips", SMALL_VIDEO, clips.read(arguments.data), clips.view),
+        "free-form": lambda: compare("free-form", SMALL, replace(data, items=tuple(free)), photos.view),
+        "scale": scale,
+    }
+    for part in arguments.parts:
+        parts[part]()
+
+
+if __name__ == "__main__":
+    main()

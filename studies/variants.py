@@ -1,0 +1,49 @@
+"""Other ways to merge, swapped into the runtime for a comparison. None of them is part of the product."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from math import isqrt
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+
+from aim_tune.reduce import merge
+from aim_tune.runtime import decoder, tokens
+
+
+def _pool(frames: Tensor, keep: int, match_width: int) -> tuple[Tensor, Tensor]:
+    count, side = frames.shape[1], isqrt(frames.shape[1])
+    pooled = torch.nn.functional.adaptive_avg_pool2d(frames.mT.unflatten(2, (side, side)).float(), isqrt(keep))
+    origin = torch.arange(keep, device=frames.device) * count // keep
+    return pooled.flatten(2).mT.to(frames.dtype), origin.expand(len(frames), -1)
+
+
+def _weighted(frames: Tensor, keep: int, match_width: int) -> tuple[Tensor, Tensor]:
+    """As ToMe does: every original token counts equally in its survivor."""
+    merged, origin = frames.float(), torch.arange(frames.shape[1], device=frames.device).expand(frames.shape[:2])
+    sizes = torch.ones_like(merged[..., :1])
+    while (count := merged.shape[1]) > keep:
+        # An identity matrix rides along, to show which tokens each survivor was made of.
+        carried = torch.cat([merged, torch.eye(count, device=merged.device).expand(len(merged), -1, -1)], dim=-1)
+        means, survivors = merge._round(carried, min(count // 2, count - keep), match_width)
+        members = (means[..., -count:] > 0).float()
+        merged, sizes, origin = (
+            members @ (merged * sizes) / (members @ sizes),
+            members @ sizes,
+            origin.gather(1, survivors),
+        )
+    return merged.to(frames.dtype), origin
+
+
+def _own_positions(*arguments: Any, number: Callable[..., Tensor] = decoder._positions) -> Tensor:
+    *others, _ = arguments
+    return number(*others, True)
+
+
+VARIANTS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
+    "pooling": lambda: patch.object(tokens, "merge", _pool),
+    "size-weighted": lambda: patch.object(tokens, "merge", _weighted),
+    "original-positions": lambda: patch.object(decoder, "_positions", _own_positions),
+}
