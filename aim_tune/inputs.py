@@ -50,7 +50,8 @@ def prepare(processor: Any, messages: Messages, config: AimConfig) -> Any:
         if not takes_video(processor):
             return [{"type": "image", "image": fitted(frame)} for frame in clip.frames]
         clips.append(VideoMetadata(media.frame_count, clip.fps, duration=clip.duration, frames_indices=clip.indices))
-        return [{"type": "video", "video": np.stack([_shrink(frame, config.image_size) for frame in clip.frames])}]
+        pixels = [np.asarray(_shrink(frame, config.image_size)) for frame in clip.frames]
+        return [{"type": "video", "video": np.stack(pixels)}]
 
     loaded = []
     for message in messages:

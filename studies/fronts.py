@@ -121,18 +121,18 @@ def run_cell(arguments: argparse.Namespace, cell: str) -> dict[str, list[Score |
     print(
         f"\n### {model}, {workload}: unreduced {100 * np.mean(reference.score):.1f} on {len(holdout)} held-out items\n"
     )
-    return {method: [config and score(method, config) for config in choices[method]] for method in METHODS}
+    return {method: [score(method, config) if config else None for config in choices[method]] for method in METHODS}
 
 
 def print_table(scores: dict[str, list[Score | None]]) -> None:
     def cell(score: Score | None) -> str:
         if score is None:
             return "none fits"
-        return f"{score.change.value:+.1f} ±{(score.change.high - score.change.low) / 2:.0f} ({score.expected_change:+.1f})"
+        change = score.change
+        return f"{change.value:+.1f} ±{(change.high - change.low) / 2:.0f} ({score.expected_change:+.1f})"
 
-    print(
-        f"| Method | {' | '.join(map(str, reversed(FRACTIONS)))} | half the time |\n|---{'|---' * (len(FRACTIONS) + 1)}|"
-    )
+    print(f"| Method | {' | '.join(map(str, reversed(FRACTIONS)))} | half the time |")
+    print("|---" * (len(FRACTIONS) + 2) + "|")
     for method, row in scores.items():
         print(f"| {method} | {' | '.join(map(cell, row))} |")
     for method in METHODS[:2]:

@@ -26,7 +26,8 @@ def main() -> None:
     def show(name: str, config: AimConfig, own: Floats, plain: Floats) -> None:
         new, old = Outcome(*own.T), Outcome(*plain.T)
         print(
-            f"{name:<20} {config!s:<62} {costing.cost(config).llm_tflops / whole:.2f}  accuracy {100 * np.mean(new.score):.1f} "
+            f"{name:<20} {config!s:<62} {costing.cost(config).llm_tflops / whole:.2f}  "
+            f"accuracy {100 * np.mean(new.score):.1f} "
             f"{interval_text(paired_interval(new.score - old.score, groups))}  distance "
             f"{100 * np.mean(old.distance):.1f} -> {100 * np.mean(new.distance):.1f}",
             flush=True,

@@ -107,7 +107,7 @@ def peak_mb(work: Callable[[], Any]) -> float:
         return (torch.cuda.max_memory_allocated() - before) / 1e6
     with torch.profiler.profile(profile_memory=True) as profile:
         work()
-    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]  # type: ignore[union-attr]
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
     return max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))) / 1e6
 
 
@@ -159,9 +159,8 @@ def report(name: str, load: Workload) -> None:
     print(f"\n{name}: {load.batch} × ({load.frames} × {load.side**2} + {load.text_tokens}) tokens, ", end="")
     print(f"{load.llm['hidden_size']} wide, {load.layers} layers, {config}; measured, median of {load.repeats}")
     for key, value in median.items():
-        print(
-            f"  {key:<11} {value * 1e3:9.1f} ms  {value / median['aim']:6.2f}× aim  {value / median['stock']:.3f}× stock"
-        )
+        ratios = f"{value / median['aim']:6.2f}× aim  {value / median['stock']:.3f}× stock"
+        print(f"  {key:<11} {value * 1e3:9.1f} ms  {ratios}")
     print(f"  merging {share['merge']:.1%} and ranking {share['rank']:.1%} of the reduced prefill")
     print("  decode, ms a token: " + ", ".join(f"{k} {statistics.median(v) * 1e3:.1f}" for k, v in steps.items()))
     ranking_mb = max(own_work(bench, config, peak_mb)["rank"])

@@ -12,7 +12,7 @@ import optuna
 from aim_tune import AimConfig, Budget
 from aim_tune.evaluate.outcomes import Floats, Outcome
 from aim_tune.evaluate.paired import groups_of, paired_interval
-from aim_tune.search.race import LABEL_WEIGHT, TRIALS, Race, Signal, blended
+from aim_tune.search.race import TRIALS, Race, Signal, blended
 from aim_tune.search.space import thin_out
 from studies.workloads import FRACTIONS, SMALL, costing_of, open_workload, parser_for
 
@@ -35,7 +35,7 @@ def plain_loop(scores: dict[AimConfig, float], fitting: set[AimConfig], seed: in
         l1, l2 = trial.suggest_int("l1", 2, 27, step=5), trial.suggest_int("l2", 8, 32, step=6)
         ratio = trial.suggest_float("ratio", 0.125, 1.0, step=0.125)
         prunes = l1 in STARTS and l1 < l2 and ratio in RATIOS
-        config = AimConfig(ratio, *((l1, l2) if prunes else (None, None)), image_size=512)
+        config = AimConfig(ratio, l1, l2, image_size=512) if prunes else AimConfig(ratio, image_size=512)
         trial.set_constraint("budget", float(config not in fitting))
         study.tell(trial, scores.get(config, 0.0))
         if config in fitting:
@@ -91,9 +91,7 @@ def main() -> None:
                 found[name].append(100 * score[config][unseen].mean())
             coverage.append(covers(score[chosen["race on half and half"]] - score[grid[0]], order[50:], rng))
 
-    print(
-        f"{len(grid)} settings × {len(items)} items; unreduced {100 * score[grid[0]].mean():.1f}; label weight {LABEL_WEIGHT}"
-    )
+    print(f"{len(grid)} settings × {len(items)} items; unreduced {100 * score[grid[0]].mean():.1f}")
     print(
         f"Measured accuracy on unseen images, mean of {arguments.splits} splits (± its standard error against the loop)"
     )

@@ -30,7 +30,8 @@ SAMPLE_SECONDS = 12
 
 def loop_settings(run: Result) -> list[AimConfig]:
     """Sixty settings drawn from those that fit. TPE would drift to the costlier of them, so this flatters the loop."""
-    rng, layers, settings = random.Random(0), run.costing.shape.layers, []
+    rng, layers = random.Random(0), run.costing.shape.layers
+    settings: list[AimConfig] = []
     while len(settings) < LOOP_TRIALS:
         l1, l2 = sorted(rng.sample(range(1, layers + 2), 2))
         config = replace(run.baseline.config, ratio=rng.uniform(0.05, 1), l1=l1, l2=l2)
@@ -73,7 +74,8 @@ def compare(name: str, model: str, data: Slice, view: AimConfig) -> None:
     print(
         f"{name}: {len(data.items)} items, {len(run.trials) - 1} settings, choice {run.chosen.config}\n"
         f"  plain loop {loop:,.0f} s (scaled from {calls} calls of {spent / calls:.2f} s)\n"
-        f"  search {search:.0f} s with loading, {loop / search:.0f}× faster; vision encoder {seconds['search_encoding'] / search:.0%} of it\n"
+        f"  search {search:.0f} s with loading, {loop / search:.0f}× faster; "
+        f"vision encoder {seconds['search_encoding'] / search:.0%} of it\n"
         f"  holdout {seconds['holdout']:.0f} s, of which encoder {seconds['holdout_encoding']:.0f} s; "
         f"{loop / (search + seconds['holdout']):.0f}× faster with it\n"
         f"  {work:.1f}× less LLM work (tokens × layers) than the loop with cached features",

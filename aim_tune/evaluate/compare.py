@@ -12,7 +12,7 @@ from aim_tune.search.result import CategoryScore, ChangedAnswer, Comparison, Int
 
 
 def percent(values: ArrayLike) -> float | None:
-    return 100 * float(np.mean(values)) if np.size(values) else None
+    return 100 * float(np.asarray(values).mean()) if np.size(values) else None
 
 
 def compare(items: Sequence[Item], unreduced: Sequence[str], reduced: Sequence[str] | None) -> Comparison:

@@ -3,8 +3,7 @@
 from itertools import pairwise
 
 import torch
-from torch import Tensor
-from torch.nn.functional import threshold_
+from torch import Tensor, threshold_
 
 from aim_tune.reduce.attention import LayerAttention
 from analytic.schedule import PAGERANK_ITERATIONS

@@ -77,7 +77,7 @@ def _label(axes: Any, canvas: FigureCanvasAgg, labels: Sequence[tuple[Any, ...]]
     """Put each label at the nearest place where it covers no other label and no labelled point."""
     axes.autoscale_view()
     renderer, frame = canvas.get_renderer(), axes.bbox
-    taken = [Bbox.from_bounds(*axes.transData.transform((x, y)) - 8, 16, 16) for _, x, y in labels]
+    taken = [Bbox([axes.transData.transform((x, y))] * 2).padded(8) for _, x, y in labels]
     places = sorted(product((10, -10, 45, -45), range(-105, 106, 14)), key=lambda place: abs(complex(*place)))
     for text, x, y in labels:
         line = {"arrowstyle": "-", "color": "#999999", "linewidth": 0.5}

@@ -80,7 +80,7 @@ def front_rows(run: Result) -> list[tuple[str, ...]]:
         measured = f"{getattr(point.holdout, run.measure):.1f}" if change else ""
         return (*cells, measured, interval_text(change) if change and point.config != run.baseline.config else "")
 
-    header = ("", "Setting", f"{COSTS[axis][1]} predicted")
+    header: tuple[str, ...] = ("", "Setting", f"{COSTS[axis][1]} predicted")
     header += (
         ("Score published",)
         if run.evidence == "published"

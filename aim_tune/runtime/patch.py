@@ -87,15 +87,15 @@ def _wrap(undo: ExitStack, owner: Any, name: str, around: Callable[..., Any]) ->
     @wraps(method)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if args:
-            kwargs.update(zip(_parameters(type(owner), name), args, strict=False))
+            kwargs.update(zip(_parameters(getattr(type(owner), name)), args, strict=False))
         return around(method, kwargs)
 
     _set(undo, owner, name, wrapper)
 
 
 @cache
-def _parameters(owner: type, name: str) -> list[str]:
-    return list(inspect.signature(getattr(owner, name)).parameters)[1:]
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(function).parameters)[1:]
 
 
 def _generate(model: Any, generate: Callable[..., Any], kwargs: dict[str, Any]) -> Any:

@@ -112,7 +112,7 @@ class Result:
 
     def change(self, point: Point) -> Interval | None:
         """The measured change in what the run is judged by, if the point was confirmed."""
-        return point.holdout and getattr(point.holdout, f"{self.measure}_change")
+        return getattr(point.holdout, f"{self.measure}_change", None)
 
     def to_json(self) -> str:
         return TypeAdapter(Result).dump_json(self, indent=1).decode() + "\n"
