@@ -58,21 +58,20 @@ def predict(
     """The numeric fields of `Cost`, each with one value for each setting, as a statistic over `requests`."""
     _check(requests, settings, deployment, statistic)
     sweep = Sweep(shape, settings, deployment, max(request.tokens for request in requests))
-    repeats = Counter(requests)
+    # The 95th percentile is the least of the `tail` largest values, so only those need to be held.
+    tail = len(requests) - _p95_index(len(requests))
+    mean, peak_gb, largest = np.zeros(1), np.zeros(1), []
     # In this order, requests with the same frames follow each other and share one schedule.
-    distinct = sorted(repeats, key=lambda request: request.frames)
-    weights = np.array([repeats[request] for request in distinct])
-    costs = [sweep.cost(request) for request in distinct]
-    columns = {}
-    for key in costs[0]:
-        values = np.stack([cost[key] for cost in costs])  # [distinct requests, settings]
-        if key == "memory_gb":
-            columns[key] = values.max(axis=0)
-        elif statistic == "mean":
-            columns[key] = (values * (weights / len(requests))[:, None]).sum(axis=0)
-        else:
-            columns[key] = np.sort(values.T.repeat(weights, axis=1))[:, _p95_index(len(requests))]
-    return columns
+    for request, repeats in sorted(Counter(requests).items(), key=lambda pair: pair[0].frames):
+        columns = sweep.cost(request)
+        values = np.stack(list(columns.values()))  # [figures, settings]
+        mean, peak_gb = mean + values * (repeats / len(requests)), np.maximum(peak_gb, columns["memory_gb"])
+        if statistic == "p95":
+            largest += [values] * min(repeats, tail)
+            if len(largest) > 3 * tail:
+                largest = list(np.partition(largest, -tail, axis=0)[-tail:])
+    summary = mean if statistic == "mean" else np.partition(largest, -tail, axis=0)[-tail]
+    return dict(zip(columns, summary, strict=True)) | {"memory_gb": peak_gb}
 
 
 def cost_of(

@@ -3,14 +3,16 @@
 python -m studies.paper_costs DATA_FOLDER
 """
 
+import time
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import typer
 
-from analytic.cost import Cost, Deployment, cost_of
+from analytic.cost import Cost, Deployment, cost_of, predict
 from analytic.devices import find_device
 from analytic.presets import PRESETS
 from analytic.request import Request
@@ -55,6 +57,14 @@ def llm_viewer_table(data: Path) -> pd.DataFrame:
     return beside_ours(rows, [llm_viewer_case_cost(row) for row in rows.itertuples()])
 
 
+def sweep_seconds() -> tuple[int, float]:
+    """The number of settings of the paper's video model, and the time to build and cost them all."""
+    preset, start = PRESETS["llava-ov-7b"], time.perf_counter()
+    settings = [Setting(kept / 196, *layers) for kept in range(1, 197) for layers in combinations(range(1, 30), 2)]
+    predict(preset.shape, [preset.request], settings, Deployment(find_device("a100")))
+    return len(settings), time.perf_counter() - start
+
+
 def main(data: Path) -> None:
     paper, viewer = paper_table(data), llm_viewer_table(data)
     shown = ["table", "model", "frames", "ratio", "l1", "l2", "tflops", "our_tflops", "prefill_ms", "our_ms", "follows"]
@@ -67,6 +77,7 @@ def main(data: Path) -> None:
         f"On LLM-Viewer's {len(viewer)} cases: {viewer.tflops_error.abs().max():.4%} in FLOPs "
         f"and {viewer.ms_error.abs().max():.4%} in time."
     )
+    print("Building and costing all {:,} settings of llava-ov-7b took {:.2f} s (measured).".format(*sweep_seconds()))
 
 
 if __name__ == "__main__":

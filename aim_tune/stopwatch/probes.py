@@ -31,6 +31,7 @@ class Sizes:
     """Large enough to fill the device and to spill its cache, and small enough for a round of a few seconds."""
 
     decoders: tuple[Decoder, ...]
+    """One is deep, or the fit would charge each layer for what a call costs only once."""
     tokens: tuple[int, ...]
     towers: tuple[Tower, ...]
     images: tuple[tuple[int, int], ...]
@@ -45,14 +46,14 @@ def _tower(layers: int, hidden: int, heads: int) -> Tower:
 
 SIZES = {
     "cpu": Sizes(
-        decoders=(Decoder(8, 512, 1408, 8, 2, 64, 16000), Decoder(3, 1280, 3456, 10, 5, 128, 16000)),
+        decoders=(Decoder(20, 512, 1408, 8, 2, 64, 16000), Decoder(3, 1280, 3456, 10, 5, 128, 16000)),
         tokens=(24, 72, 200, 520, 1100),
         towers=(_tower(2, 640, 10), _tower(1, 1152, 16)),
         images=((1, 18), (1, 30), (3, 27)),
         repeats=1,
     ),
     "gpu": Sizes(
-        decoders=(Decoder(12, 1024, 2816, 16, 4, 64, 32000), Decoder(6, 3072, 11008, 24, 8, 128, 32000)),
+        decoders=(Decoder(24, 1024, 2816, 16, 4, 64, 32000), Decoder(6, 3072, 11008, 24, 8, 128, 32000)),
         tokens=(48, 200, 700, 2100, 6000),
         towers=(_tower(12, 768, 12), _tower(8, 1152, 16)),
         images=((1, 24), (6, 32), (24, 27)),
