@@ -71,7 +71,7 @@ def predict(
             if len(largest) > 3 * tail:
                 largest = list(np.partition(largest, -tail, axis=0)[-tail:])
     summary = mean if statistic == "mean" else np.partition(largest, -tail, axis=0)[-tail]
-    return dict(zip(columns, summary, strict=True)) | {"memory_gb": peak_gb}
+    return {key: peak_gb if key == "memory_gb" else summary[row] for row, key in enumerate(columns)}
 
 
 def cost_of(
