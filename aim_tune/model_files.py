@@ -82,7 +82,7 @@ def template_tokens(model: ModelFiles) -> int:
         )
         # transformers adds this tag to mark the assistant's text, of which there is none here.
         text = jinja.from_string(re.sub(r"{%-?\s*(end)?generation\s*-?%}", "", template)).render(
-            messages=[{"role": "user", "content": [{"type": "text", "text": ""}]}],
+            messages=[{"role": "user", "content": [{"type": "text", "text": "What"}]}],
             add_generation_prompt=True,
             bos_token=settings.get("bos_token") if isinstance(settings.get("bos_token"), str) else "",
         )
@@ -90,7 +90,9 @@ def template_tokens(model: ModelFiles) -> int:
         raise InputError(
             f"The chat template of {model.source} cannot be read ({error}). Give --text-tokens."
         ) from error
-    return count_tokens(model, [text])[0]
+    # Around a real word, since a template's last space joins the question's first token.
+    whole, word = count_tokens(model, [text, "What"])
+    return whole - word
 
 
 def _download(hub_id: str, revision: str | None, names: Sequence[str]) -> Path:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from analytic import llm, reduction, vision
-from analytic.deployment import MAX_TOKENS, Deployment
+from analytic.deployment import MAX_TOKENS, Deployment, check_target
 from analytic.errors import InputError
 from analytic.kernels import Work
 from analytic.request import Request
@@ -15,7 +15,17 @@ from analytic.schedule import Setting, merged_count
 from analytic.shapes import ModelShape
 from analytic.sweep import Columns, Sweep
 
-__all__ = ["STATISTICS", "Cost", "Deployment", "bounds_of", "cost_of", "least_cost", "predict", "typical_request"]
+__all__ = [
+    "STATISTICS",
+    "Cost",
+    "Deployment",
+    "bounds_of",
+    "cost_of",
+    "costs_of",
+    "least_cost",
+    "predict",
+    "typical_request",
+]
 
 STATISTICS = ("mean", "p95")
 
@@ -77,9 +87,21 @@ def predict(
 def cost_of(
     shape: ModelShape, requests: Sequence[Request], setting: Setting, deployment: Deployment, statistic: str = "mean"
 ) -> Cost:
-    columns = predict(shape, requests, [setting], deployment, statistic)
-    visual = _visual_tokens(shape, typical_request(requests, statistic), setting)
-    return Cost(tuple(visual), **{key: float(values[0]) for key, values in columns.items()})
+    return costs_of(shape, requests, [setting], deployment, statistic)[0]
+
+
+def costs_of(
+    shape: ModelShape,
+    requests: Sequence[Request],
+    settings: Sequence[Setting],
+    deployment: Deployment,
+    statistic: str = "mean",
+) -> list[Cost]:
+    columns, typical = predict(shape, requests, settings, deployment, statistic), typical_request(requests, statistic)
+    return [
+        Cost(tuple(_visual_tokens(shape, typical, setting)), **{key: float(each[row]) for key, each in columns.items()})
+        for row, setting in enumerate(settings)
+    ]
 
 
 def least_cost(
@@ -146,5 +168,4 @@ def _check(requests: Sequence[Request], settings: Sequence[Setting], deployment:
         raise InputError(
             f"A prompt of {longest:,} tokens is over the limit of {MAX_TOKENS:,}. Use fewer frames or a smaller image."
         )
-    if deployment.target == "vllm" and any(setting.l1 is not None for setting in settings):
-        raise InputError("vLLM cannot prune between layers. Leave out --l1 and --l2, or use --target transformers.")
+    check_target(deployment.target, settings)

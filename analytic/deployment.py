@@ -1,9 +1,11 @@
 """Where and how a model is served."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from analytic.errors import InputError
 from analytic.hardware import Device
+from analytic.schedule import Setting
 from analytic.shapes import ModelShape
 
 TARGETS = ("transformers", "vllm")
@@ -12,6 +14,13 @@ WEIGHT_BYTES = {16: 2.0, 8: 1.0, 4: 0.5 + 2 / 64}
 
 MAX_BATCH_SIZE = 4096
 MAX_TOKENS = 2_000_000
+
+
+def check_target(target: str, settings: Iterable[Setting] = ()) -> None:
+    if target not in TARGETS:
+        raise InputError(f"--target must be {' or '.join(TARGETS)}, not {target!r}.")
+    if target == "vllm" and any(setting.l1 is not None for setting in settings):
+        raise InputError("vLLM cannot prune between layers. Leave out --l1 and --l2, or use --target transformers.")
 
 
 @dataclass(frozen=True)
@@ -25,8 +34,7 @@ class Deployment:
     answer_tokens: int = 64
 
     def __post_init__(self) -> None:
-        if self.target not in TARGETS:
-            raise InputError(f"--target must be {' or '.join(TARGETS)}, not {self.target!r}.")
+        check_target(self.target)
         if self.weight_bits not in WEIGHT_BYTES:
             raise InputError(f"--weight-bits must be 16, 8 or 4, not {self.weight_bits!r}.")
         if not 1 <= self.batch_size <= MAX_BATCH_SIZE:

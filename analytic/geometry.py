@@ -16,7 +16,7 @@ from analytic.tiling import anyres_cells, anyres_grid, cropped_tiles, native_gri
 MAX_FRAMES = 100_000
 
 # Text that processors write around video frames. A longer number can add a token.
-SMOLVLM_INTRO_TOKENS = 30
+SMOLVLM_INTRO_TOKENS = 31
 SMOLVLM_TIMESTAMP_TOKENS = 10
 INTERNVL_FRAME_LABEL_TOKENS = 5
 QWEN_TIMESTAMP_TOKENS = 6

@@ -11,13 +11,15 @@ import numpy as np
 
 from analytic.deployment import Deployment
 from analytic.kernels import Amount, Work, diagonal_blocks, float32_matmul, passes
-from analytic.schedule import PAGERANK_ITERATIONS, QUESTION_TOKENS, merged_count
+from analytic.schedule import (
+    CPU_RANK_ROWS,
+    MERGE_ELEMENTS,
+    PAGERANK_ITERATIONS,
+    QUESTION_TOKENS,
+    RANK_ELEMENTS,
+    merged_count,
+)
 from analytic.shapes import Decoder, ModelShape
-
-# How much is worked on at a time. A CPU wants to stay in its cache, and a GPU wants few launches.
-MERGE_ELEMENTS = {"cpu": 2**20, "gpu": 2**25}
-RANK_ELEMENTS = 2**25
-CPU_RANK_ROWS = 96
 
 _PROMPT_CALLS = 80
 """Finding the frames, and renumbering, gathering and restoring the prompt."""

@@ -17,6 +17,11 @@ PAGERANK_ITERATIONS = 5
 QUESTION_TOKENS = 32
 """The most text tokens whose attention the `question` ranker reads."""
 
+# How much is worked on at a time. A CPU wants to stay in its cache, and a GPU wants few launches.
+MERGE_ELEMENTS = {"cpu": 2**20, "gpu": 2**25}
+RANK_ELEMENTS = 2**25
+CPU_RANK_ROWS = 96
+
 MAX_LAYER = 10_000
 
 

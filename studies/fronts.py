@@ -99,7 +99,7 @@ def run_cell(arguments: argparse.Namespace, cell: str) -> dict[str, list[Score |
     cut = max(16, len(order) // 3 // 16 * 16)
     search, holdout = order[:cut], [place for place in order[cut:] if groups[place] not in groups[order[:cut]]]
     whole = costing.cost(subject.unreduced)
-    budgets = [Budget(fraction=fraction) for fraction in reversed(FRACTIONS)]
+    budgets = [Budget(fraction=fraction) for fraction in arguments.fractions]
     timed = Budget(ttft_ms=whole.ttft_ms / 2)
 
     choices = {method: [fixed(method, costing, budget) for budget in (*budgets, timed)] for method in METHODS[2:]}
@@ -124,15 +124,15 @@ def run_cell(arguments: argparse.Namespace, cell: str) -> dict[str, list[Score |
     return {method: [score(method, config) if config else None for config in choices[method]] for method in METHODS}
 
 
-def print_table(scores: dict[str, list[Score | None]]) -> None:
+def print_table(scores: dict[str, list[Score | None]], fractions: Sequence[float]) -> None:
     def cell(score: Score | None) -> str:
         if score is None:
             return "none fits"
         change = score.change
         return f"{change.value:+.1f} ±{(change.high - change.low) / 2:.0f} ({score.expected_change:+.1f})"
 
-    print(f"| Method | {' | '.join(map(str, reversed(FRACTIONS)))} | half the time |")
-    print("|---" * (len(FRACTIONS) + 2) + "|")
+    print(f"| Method | {' | '.join(map(str, fractions))} | half the time |")
+    print("|---" * (len(fractions) + 2) + "|")
     for method, row in scores.items():
         print(f"| {method} | {' | '.join(map(cell, row))} |")
     for method in METHODS[:2]:
@@ -143,13 +143,15 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--cells", nargs="+", default=CELLS)
     parser.add_argument("--trials", type=int, default=48)
+    parser.add_argument("--fractions", nargs="+", type=float, default=FRACTIONS)
     arguments = parser.parse_args()
+    arguments.fractions = sorted(arguments.fractions, reverse=True)
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     print("Measured change in accuracy ± its 95% interval (and in expected accuracy), by teacher forcing")
     rows = -(-len(arguments.cells) // 3)
     figure = Figure(figsize=(13, 3.8 * rows + 0.4), layout="constrained")
     for number, cell in enumerate(arguments.cells):
-        print_table(scores := run_cell(arguments, cell))
+        print_table(scores := run_cell(arguments, cell), arguments.fractions)
         axes = figure.add_subplot(rows, 3, number + 1, title=cell.rpartition(":")[0].replace(":", ", "))
         axes.set(xlabel="Share of LLM FLOPs (predicted)", ylabel="Change in accuracy (measured)")
         colours = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#999999", "#E69F00")

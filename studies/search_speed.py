@@ -21,7 +21,7 @@ from aim_tune.data import Slice
 from aim_tune.evaluate.evaluator import Evaluator
 from aim_tune.evaluate.prompts import conversation
 from analytic.schedule import merged_count
-from studies.workloads import SMALL, SMALL_VIDEO, WORKLOADS, parser_for
+from studies.workloads import SMALL, WORKLOADS, parser_for
 
 LOOP_TRIALS = 60
 BUDGET = Budget(fraction=0.6)
@@ -117,7 +117,7 @@ def main() -> None:
     free = [replace(item, question=asked[n % 2], answers=(), metric="free-form") for n, item in enumerate(data.items)]
     parts = {
         "photos": lambda: compare("photos", SMALL, data, photos.view),
-        "clips": lambda: compare("clips", SMALL_VIDEO, clips.read(arguments.data), clips.view),
+        "clips": lambda: compare("clips", SMALL, clips.read(arguments.data), clips.view),
         "free-form": lambda: compare("free-form", SMALL, replace(data, items=tuple(free)), photos.view),
         "scale": scale,
     }

@@ -16,7 +16,6 @@ from analytic.cost import Deployment
 from analytic.devices import find_device
 
 SMALL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-SMALL_VIDEO = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 LARGER = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 FRACTIONS = (0.4, 0.5, 0.6, 0.7, 0.8)
 

@@ -44,7 +44,8 @@ def test_text_and_its_template_are_counted_without_truncation(folder):
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     words.enable_truncation(2)
     words.save(str(folder / "tokenizer.json"))
-    template = "{% for m in messages %}{{ m.role }} said {% generation %}x{% endgeneration %}{% endfor %} bot says"
+    template = "{% for m in messages %}{{ m.role }} said {{ m.content[0].text }}{% endfor %} bot says"
+    template += " {% generation %}x{% endgeneration %}"
     (folder / "chat_template.jinja").write_text(template)
     assert count_tokens(read_model(str(folder)), ["one two three", ""]) == [3, 0]
     assert template_tokens(read_model(str(folder))) == 5
@@ -75,4 +76,4 @@ def test_a_hub_model_is_pinned_and_counts_text_as_its_processor_does():
     ids = AutoProcessor.from_pretrained(files.source).apply_chat_template(
         messages, add_generation_prompt=True, tokenize=True
     )
-    assert template_tokens(files) + count_tokens(files, [question])[0] == pytest.approx(len(ids[0]), abs=1)
+    assert template_tokens(files) + count_tokens(files, [question])[0] == len(ids[0])

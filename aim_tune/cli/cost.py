@@ -4,11 +4,12 @@ import json
 from dataclasses import asdict, replace
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from aim_tune.cli import data as reading
 from aim_tune.cli import options
 from aim_tune.cli.devices import LOCAL
+from aim_tune.cli.slices import slice_from
 from aim_tune.cli.workload import Sizes, Workload, from_flags, from_slice
 from aim_tune.config import AimConfig
 from aim_tune.model_files import ModelFiles, read_model
@@ -29,6 +30,7 @@ Measure = Annotated[
 
 
 def cost(
+    context: Context,
     model: options.Model = None,
     data: options.Data = None,
     limit: options.Limit = None,
@@ -51,6 +53,7 @@ def cost(
     media_dir: reading.MediaDir = None,
     column: reading.Column = None,
     prompt: reading.Prompt = None,
+    metric: reading.Metric = None,
     skip_bad_rows: reading.SkipBadRows = False,
     allow_urls: reading.AllowUrls = False,
     measure: Measure = False,
@@ -66,20 +69,8 @@ def cost(
     name = "llava-ov-7b" if model is None else model
     files, preset = read_model(name), PRESETS.get(name.strip().lower())
     sizes = Sizes(frames, image_size, text_tokens, frame_tokens)
-    if data is None:
-        workload = from_flags(files, preset, sizes)
-    else:
-        from aim_tune.data import read_slice
-
-        how: dict[str, Any] = {
-            "columns": column,
-            "prompt": prompt,
-            "skip_bad_rows": skip_bad_rows,
-            "allow_urls": allow_urls,
-        }
-        workload = from_slice(
-            files, preset, sizes, read_slice(data, limit=limit, seed=seed, media_dir=media_dir, **how)
-        )
+    items = slice_from(context.params)
+    workload = from_flags(files, preset, sizes) if items is None else from_slice(files, preset, sizes, items)
 
     report = {"model": name, **_predictions(files, workload, config, deployment, statistic.lower())}
     report["measured"] = _measurements(files, workload, config, deployment, statistic.lower()) if measure else None

@@ -13,6 +13,8 @@ from aim_tune.cli import options
 from aim_tune.cli.progress import progress_display
 from aim_tune.cli.slices import slice_from
 from aim_tune.config import AimConfig
+from aim_tune.files import write_whole
+from analytic.deployment import check_target
 from analytic.errors import InputError
 
 Config = Annotated[
@@ -42,6 +44,10 @@ def evaluate(
     metric: reading.Metric = None,
     skip_bad_rows: reading.SkipBadRows = False,
     allow_urls: reading.AllowUrls = False,
+    target: options.Target = None,
+    out: Annotated[
+        Path | None, Option(help="Also write the JSON to this new file.", rich_help_panel=options.OUTPUT)
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Score one setting against the unreduced model, with the real generate()."""
@@ -50,6 +56,9 @@ def evaluate(
     )
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     setting = replace(AimConfig.load(config) if config else AimConfig(), **given)
+    check_target((target or "transformers").lower(), [setting])
+    if out is not None and (out.exists() or not out.parent.is_dir()):
+        raise InputError(f"--out must be a new file in a folder that exists, and {out} is not.")
     if model is None:
         raise InputError("eval runs a model. Give --model, such as HuggingFaceTB/SmolVLM-256M-Instruct.")
     from aim_tune.report.terminal import print_comparison
@@ -60,8 +69,11 @@ def evaluate(
         comparison = evaluate_setting(model, setting, items, dtype=dtype, progress=progress)
     if os.environ.get("RANK", "0") != "0":
         return
+    about = {"evidence": "measured", "model": model, "data": items.name, "config": setting.to_dict()}
+    text = json.dumps(about | asdict(comparison) | {"notes": items.notes})
+    if out is not None:
+        write_whole(out, text + "\n")
     if as_json:
-        about = {"evidence": "measured", "model": model, "data": items.name, "config": setting.to_dict()}
-        print(json.dumps(about | asdict(comparison) | {"notes": items.notes}))
+        print(text)
     else:
         print_comparison(setting, comparison, items.notes)

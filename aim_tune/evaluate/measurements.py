@@ -57,7 +57,7 @@ class Measurements:
 
     def outcomes(self, places: Sequence[int], configs: Sequence[AimConfig], step: str = "Scoring") -> Floats:
         """[configs, items, the fields of `Outcome`], by teacher forcing."""
-        self.answers(places, [self.unreduced], "Encoding and answering")
+        self.answers(places, [self.unreduced], step)
         self._fill("outcome", places, configs, self._force, step)
         return np.array([[stored[place] for place in places] for stored in self._stored("outcome", configs)])
 

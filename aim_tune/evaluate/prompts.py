@@ -50,8 +50,7 @@ class Prompts:
         return request_for(self.shape, visuals, text_tokens, view.image_size)
 
     def tokens(self, item: Item, view: AimConfig) -> int:
-        request = self.request(item, view)
-        return sum(request.frames) + request.text_tokens
+        return self.request(item, view).tokens
 
     def check(self, items: Sequence[Item], view: AimConfig) -> None:
         """Refuse the items that the model cannot be asked, all in one go."""

@@ -56,7 +56,7 @@ class FeatureStore:
 
     def _files(self) -> list[tuple[int, int, Path]]:
         files = []
-        for path in self.folder.glob("*.safetensors"):
+        for path in self.folder.iterdir():  # with the drafts that killed runs have left
             with suppress(FileNotFoundError):  # another run has just evicted it
                 status = path.stat()
                 files.append((status.st_mtime_ns, status.st_size, path))

@@ -6,17 +6,13 @@ import torch
 from torch import Tensor, threshold_
 
 from aim_tune.reduce.attention import LayerAttention
-from analytic.schedule import PAGERANK_ITERATIONS
+from analytic.schedule import CPU_RANK_ROWS, PAGERANK_ITERATIONS, RANK_ELEMENTS
 
 TEMPERATURE = 0.1
 
 # Scores start at 2¹⁰⁰ and are flushed below 1, and probabilities below 2⁻¹⁰⁰. No product is then subnormal, which
 # would be slow on some CPUs and rounded differently on other devices.
 _START = 2.0**100
-
-# A CPU wants a block that stays in its cache. A GPU wants few launches, so it gets 128 MB at a time.
-_CPU_BLOCK_ROWS = 96
-_BLOCK_ELEMENTS = 2**25
 
 
 def pagerank(attention: LayerAttention) -> Tensor:
@@ -45,9 +41,9 @@ def pagerank(attention: LayerAttention) -> Tensor:
 def _blocks(attention: LayerAttention) -> list[tuple[int, int]]:
     """Ranges of rows, last first, that never split a bidirectional image."""
     batch, heads, tokens, _ = attention.queries.shape
-    rows = max(1, _BLOCK_ELEMENTS // (batch * heads * attention.keys.shape[2]))
+    rows = max(1, RANK_ELEMENTS // (batch * heads * attention.keys.shape[2]))
     if attention.queries.is_cpu:
-        rows = min(rows, _CPU_BLOCK_ROWS)
+        rows = min(rows, CPU_RANK_ROWS)
     inside: list[bool] = [False] * tokens
     if (blocks := attention.visibility.blocks) is not None and rows < tokens:
         inside[1:] = ((blocks[:, 1:] == blocks[:, :-1]) & (blocks[:, 1:] >= 0)).any(dim=0).tolist()

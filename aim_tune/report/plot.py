@@ -10,6 +10,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
+from aim_tune.report.wording import setting_name
 from aim_tune.search.budget import COSTS
 from aim_tune.search.result import Point, Result
 
@@ -63,14 +64,15 @@ def pareto_png(run: Result) -> bytes:
     axes.margins(x=0.07, y=0.08)
     figure.legend(loc="lower center", ncols=4, frameon=False, fontsize=8.5)
     labelled = list(dict.fromkeys([chosen, *run.front, *rivals]))
-    _label(axes, canvas, [(_short(p), *(each[0] for each in xy(p))) for p in labelled if p is not baseline])
+    _label(axes, canvas, [(_short(run, p), *(each[0] for each in xy(p))) for p in labelled if p is not baseline])
     file = io.BytesIO()
     figure.savefig(file, format="png")
     return file.getvalue()
 
 
-def _short(point: Point) -> str:
-    return point.label or str(point.config).replace(" ranker", "").replace(", l1 ", ", layers ").replace(", l2 ", "–")
+def _short(run: Result, point: Point) -> str:
+    name = setting_name(run, point).replace(" ranker", "").replace(", l1 ", ", layers ").replace(", l2 ", "–")
+    return point.label or name
 
 
 def _label(axes: Any, canvas: FigureCanvasAgg, labels: Sequence[tuple[Any, ...]]) -> None:

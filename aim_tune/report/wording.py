@@ -1,6 +1,7 @@
 """What a result says, in plain words. The terminal and the page both show these."""
 
 import math
+from dataclasses import replace
 
 from aim_tune.evaluate.paired import is_near_chance, items_for
 from aim_tune.search.budget import COSTS, strain
@@ -15,6 +16,13 @@ _BASES = {"holdout": "measured on the holdout", "estimated": "estimated from the
 
 def interval_text(change: Interval) -> str:
     return f"{change.value:+.1f} [{change.low:+.1f}, {change.high:+.1f}]"
+
+
+def setting_name(run: Result, point: Point) -> str:
+    """The setting, without the frames and image size that it shares with the unreduced model."""
+    config, unreduced = point.config, run.baseline.config
+    own = {knob: None for knob in ("frames", "image_size") if getattr(config, knob) == getattr(unreduced, knob)}
+    return str(replace(config, **own))  # type: ignore[arg-type]
 
 
 def budget_text(run: Result) -> str:
@@ -37,7 +45,7 @@ def recommendation(run: Result) -> str:
         return f"Keep the unreduced model. {why}"
     if not chosen.config.reduces:
         return f"Skip AIM and change the input: {chosen.config}."
-    return f"{chosen.config}" + (f" (the {chosen.label} wins)" if chosen.label else "")
+    return f"{chosen.config}" + (f" ({chosen.label}, which no searched setting beat)" if chosen.label else "")
 
 
 def quality_text(run: Result) -> str:
@@ -72,7 +80,7 @@ def front_rows(run: Result) -> list[tuple[str, ...]]:
 
     def row(point: Point) -> tuple[str, ...]:
         mark = ">" if point.config == run.chosen.config else "" if strain(vars(point), limits) <= 1 else "x"
-        name = str(point.config) + (f" ({point.label})" if point.label else "")
+        name = setting_name(run, point) + (f" ({point.label})" if point.label else "")
         cells = (mark, name, f"{getattr(point, axis):.4g}", f"{getattr(point, run.measure):.1f}")
         if run.evidence == "published":
             return cells

@@ -10,11 +10,7 @@ from torch import Tensor
 from aim_tune.reduce.merge import merge
 from aim_tune.reduce.prune import left_padded, take
 from aim_tune.runtime.families import Numbers
-from analytic.schedule import merged_count
-
-# Frames are merged a few at a time, which bounds the float32 copies however long the video is.
-_CPU_MERGE_ELEMENTS = 2**20
-_MERGE_ELEMENTS = 2**25
+from analytic.schedule import MERGE_ELEMENTS, merged_count
 
 
 @dataclass(frozen=True)
@@ -70,7 +66,8 @@ def merge_prompt(
     for size in np.unique(sizes).tolist():
         same_size, keep = members[starts[sizes == size][:, None] + np.arange(size)], merged_count(size, ratio)
         np.add.at(counts, same_size[:, 0] // frames.shape[1], keep)
-        step = max(1, (_CPU_MERGE_ELEMENTS if embeds.is_cpu else _MERGE_ELEMENTS) // (size * flat.shape[1]))
+        # A few frames at a time, which bounds the float32 copies however long the video is.
+        step = max(1, MERGE_ELEMENTS["cpu" if embeds.is_cpu else "gpu"] // (size * flat.shape[1]))
         for index in torch.from_numpy(same_size).to(device).split(step):
             values, origin = merge(take(flat[None], index), keep, width)
             kept.append(index.gather(1, origin).flatten())

@@ -60,7 +60,8 @@ def select(run: Result, budget: Budget | None = None, device: str | None = None,
     costing = replace(run.costing, deployment=replace(run.costing.deployment, **deployment))
     trials = [point for point in run.trials if costing.deployment.eager or point.config.l1 is None]
     if costing != run.costing:
-        trials = [replace(point, **vars(costing.cost(point.config))) for point in trials]
+        costs = costing.costs([point.config for point in trials])
+        trials = [replace(point, **vars(costs[point.config])) for point in trials]
     budget = run.budget if budget is None or budget.is_empty else budget
     return decide(replace(run, budget=budget, costing=costing, trials=tuple(trials)))
 

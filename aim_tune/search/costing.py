@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from aim_tune.config import AimConfig
 from aim_tune.search.budget import Budget
-from analytic.cost import Cost, Deployment, cost_of, predict
+from analytic.cost import Cost, Deployment, costs_of, predict
 from analytic.request import Request
 from analytic.shapes import ModelShape
 from analytic.sweep import Columns
@@ -49,10 +50,22 @@ class Costing:
         return [request for request, count in zip(stored.requests, stored.counts, strict=True) for _ in range(count)]
 
     def limits(self, budget: Budget) -> dict[str, float]:
-        return budget.limits(self.cost(self.unreduced).llm_tflops, self.deployment.device)
+        return budget.limits(self._unreduced_tflops, self.deployment.device)
+
+    @cached_property
+    def _unreduced_tflops(self) -> float:
+        return self.cost(self.unreduced).llm_tflops
 
     def cost(self, config: AimConfig) -> Cost:
-        return cost_of(self.shape, self.requests(config.view), config, self.deployment, self.statistic)
+        return self.costs([config])[config]
+
+    def costs(self, configs: Sequence[AimConfig]) -> dict[AimConfig, Cost]:
+        found: dict[AimConfig, Cost] = {}
+        for view in {config.view for config in configs}:
+            group = [config for config in configs if config.view == view]
+            each = costs_of(self.shape, self.requests(view), group, self.deployment, self.statistic)
+            found.update(zip(group, each, strict=True))
+        return found
 
     def table(self, configs: Sequence[AimConfig]) -> Columns:
         """The numeric costs of many configs at once."""

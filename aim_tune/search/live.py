@@ -45,9 +45,11 @@ def points_of(race: Race, costing: Costing) -> list[Point]:
     accuracy_slope = max(_LEAST_SLOPE, weighted @ [drop.score for drop in drops] / scale / share)
     agreement_slope = max(_LEAST_SLOPE, weighted @ [drop.agrees for drop in drops] / scale)
 
+    costs = costing.costs([costing.unreduced, *(candidate.config for candidate in race.standings)])
+
     def point(config: AimConfig, loss: float, outcomes: Floats, finalist: bool, label: str | None) -> Point:
         return Point(
-            **vars(costing.cost(config)),
+            **vars(costs[config]),
             config=config,
             accuracy=float(-100 * accuracy_slope * loss),
             agreement=float(-100 * agreement_slope * loss),

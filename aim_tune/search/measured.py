@@ -101,6 +101,8 @@ def run_search(
         itself = trials[0].holdout
         assert itself is not None
         notes = list(data.notes)
+        if not space:
+            notes.append("No reduced setting that fits is predicted to be cheaper here, so none was run.")
         if (space and not race.finished) or itself.items < len(parts.holdout):
             notes.append("The time limit ended this run early. The same command goes on from here.")
         run = Result(

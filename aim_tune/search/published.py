@@ -1,7 +1,5 @@
 """Plan from the scores that the AIM paper measured (Zhong et al., arXiv 2412.03248v1, Tables 2 to 5)."""
 
-from dataclasses import replace
-
 from aim_tune.config import AimConfig
 from aim_tune.search.budget import Budget
 from aim_tune.search.choice import decide
@@ -55,24 +53,14 @@ def plan_published(
         )
     views = {config.view: [preset.request_with(config.frames, text_tokens)] for config in scores}
     costing = Costing.of(preset.shape, deployment, "mean", views)
-    baseline = Point(
-        **vars(costing.cost(unreduced)),
-        config=unreduced,
-        accuracy=scores[unreduced],
-        agreement=None,
-        basis="published",
-        loss=0.0,
-    )
+    costs, drops = costing.costs(list(scores)), {c: round(scores[unreduced] - score, 1) for c, score in scores.items()}
     trials = tuple(
-        replace(
-            baseline,
-            **vars(costing.cost(config)),
-            config=config,
-            accuracy=score,
-            loss=round(scores[unreduced] - score, 1),
+        Point(
+            **vars(costs[config]), config=config, accuracy=score, agreement=None, basis="published", loss=drops[config]
         )
         for config, score in scores.items()
     )
+    baseline = trials[0]
     notes = (
         f"Nothing was run: the accuracies are the {BENCHMARKS[name]} scores published in the AIM paper "
         "(arXiv 2412.03248), which gives no intervals.",

@@ -140,6 +140,7 @@ def _alternatives(views: list[AimConfig], layers: int, pins: Pins, prunes: bool)
     alternatives = {
         "paper's default": [config for config in paper if config.ratio == 0.25],
         "paper's schedule": paper if prunes else [],
+        "merging alone": [replace(unreduced, ratio=ratio) for ratio in FINE_RATIOS[1:]],
         "fewer frames": [view for view in views[1:] if view.image_size == unreduced.image_size],
         "smaller image": [view for view in views[1:] if view.image_size != unreduced.image_size],
     }

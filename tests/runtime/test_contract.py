@@ -1,6 +1,7 @@
 """What `apply` promises, on every family."""
 
 import copy
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
@@ -228,3 +229,23 @@ def test_two_threads_in_lockstep_do_not_mix(model, family):
             layer.mlp.register_forward_pre_hook(meet)
         with ThreadPoolExecutor(2) as pool:
             close(list(pool.map(lambda inputs: step_logits(model, inputs), requests)), expected)
+
+
+def test_no_layer_waits_for_the_device(family):
+    """On a GPU each of these calls would stall the queue of kernels."""
+    model, waits, inside = tiny_model(family), [], []
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            name = getattr(function, "__name__", "")
+            ours = "aim_tune" in sys._getframe(1).f_code.co_filename
+            if inside and ours and name in ("item", "tolist", "cpu", "numpy", "nonzero", "__bool__", "tensor"):
+                waits.append(name)
+            return function(*args, **kwargs or {})
+
+    layers = model.get_decoder().layers
+    layers[0].register_forward_pre_hook(lambda *_: inside.append(True))
+    layers[-1].register_forward_hook(lambda *_: inside.clear())
+    with apply(model, CONFIG), Watch():
+        step_logits(model, tiny_inputs(family, *ragged(family)[1:]))
+    assert waits == []

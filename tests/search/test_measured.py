@@ -131,6 +131,12 @@ def test_max_drop_on_a_small_slice_keeps_the_unreduced_model(search):
     assert run.chosen.config == AimConfig() and all(point.holdout for point in run.front)
 
 
+def test_no_reduction_wins_where_reducing_costs_more_time_than_it_saves(search):
+    run = search(budget=Budget(ms=1000), ratio=0.5, ranker="pagerank")
+    assert [point.config for point in run.front] == [run.chosen.config] == [AimConfig()]
+    assert wording.recommendation(run).startswith("Keep the unreduced model")
+
+
 def test_pins_hold_and_a_users_ranker_runs(search):
     used = []
 
