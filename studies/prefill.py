@@ -50,10 +50,10 @@ IMAGE = replace(PAPER, frames=1, side=24, text_tokens=40, repeats=15)
 WORKLOADS = {
     "paper": PAPER,
     "image": IMAGE,
-    "batch-8": replace(IMAGE, batch=8, repeats=5),
+    "batch-8": replace(IMAGE, batch=8, repeats=3),
     "wide": Workload(QWEN2_7B, 4, AimConfig(0.25, 2, 4), repeats=1),
-    "32-frames": Workload(SMALL, 3, AimConfig(0.25, 1, 3), repeats=1, masking=False),
-    "320-frames": Workload(SMALL, 3, AimConfig(0.25, 1, 3), frames=320, repeats=1, masking=False),
+    "32-frames": Workload(SMALL, 2, AimConfig(0.25, 1, 3), repeats=1, masking=False),
+    "320-frames": Workload(SMALL, 2, AimConfig(0.25, 1, 3), frames=320, repeats=1, masking=False),
     "llava-ov-7b": Workload(QWEN2_7B, 28, AimConfig(0.25, 14, 22), repeats=10),
 }
 
@@ -140,15 +140,24 @@ def report(name: str, load: Workload) -> None:
         "merge only": partial(bench.prefill, AimConfig(config.ratio)),
         "aim": partial(bench.prefill, config),
     }
+    if load.repeats > 1:
+        runs["identity"] = partial(bench.prefill, AimConfig())
     if load.masking:
-        runs |= {"identity": partial(bench.prefill, AimConfig()), "masking": partial(bench.masked, config)}
+        runs["masking"] = partial(bench.masked, config)
     caches: dict[str, Any] = {}
-    memory = {key: peak_mb(lambda: caches.update({key: runs[key]()})) for key in ("stock", "aim")}  # noqa: B023
-    rounds = [{key: seconds(run) for key, run in runs.items()} for _ in range(load.repeats)]
+    first: dict[str, float] = {}
+
+    def run_first(key: str) -> None:
+        first[key] = seconds(lambda: caches.update({key: runs[key]()}))
+
+    memory = {key: peak_mb(partial(run_first, key)) for key in ("aim", "stock")}
+    # A workload that is too long to repeat has large operations, which the memory profiler does not slow.
+    reused = first if load.repeats == 1 else {}
+    rounds = [{key: reused.get(key) or seconds(run) for key, run in runs.items()} for _ in range(load.repeats)]
     median = {key: statistics.median(each[key] for each in rounds) for key in runs}
 
     parts: list[dict[str, list[float]]] = []
-    totals = [seconds(lambda: parts.append(own_work(bench, config, seconds))) for _ in range(max(3, load.repeats))]
+    totals = [seconds(lambda: parts.append(own_work(bench, config, seconds))) for _ in range(load.repeats)]
     share = {k: statistics.median(sum(p[k]) / t for p, t in zip(parts, totals, strict=True)) for k in ("merge", "rank")}
     steps: dict[str, list[float]] = {"stock": [], "aim": []}
     for _ in range(DECODE_STEPS // 4):
