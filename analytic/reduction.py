@@ -12,12 +12,11 @@ import numpy as np
 from analytic.deployment import Deployment
 from analytic.kernels import Amount, Work, diagonal_blocks, float32_matmul, passes
 from analytic.schedule import (
-    CPU_RANK_ROWS,
     MERGE_ELEMENTS,
     PAGERANK_ITERATIONS,
     QUESTION_TOKENS,
-    RANK_ELEMENTS,
     merged_count,
+    rank_rows,
 )
 from analytic.shapes import Decoder, ModelShape
 
@@ -94,5 +93,4 @@ def rank_bytes(decoder: Decoder, tokens: Amount, deployment: Deployment) -> Amou
 
 def _pagerank_rows(decoder: Decoder, tokens: Amount, deployment: Deployment) -> Amount:
     tokens = np.maximum(tokens, 1)
-    rows = np.clip(RANK_ELEMENTS // (deployment.batch_size * decoder.heads * tokens), 1, tokens)
-    return np.minimum(rows, CPU_RANK_ROWS) if deployment.device.kind == "cpu" else rows
+    return np.minimum(rank_rows(deployment.batch_size * decoder.heads * tokens, deployment.device.kind), tokens)

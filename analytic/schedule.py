@@ -19,8 +19,8 @@ QUESTION_TOKENS = 32
 
 # How much is worked on at a time. A CPU wants to stay in its cache, and a GPU wants few launches.
 MERGE_ELEMENTS = {"cpu": 2**20, "gpu": 2**25}
-RANK_ELEMENTS = 2**25
-CPU_RANK_ROWS = 96
+RANK_ELEMENTS = {"cpu": 2**22, "gpu": 2**25}
+RANK_ROWS = {"cpu": (16, 96), "gpu": (1, 2**25)}
 
 MAX_LAYER = 10_000
 
@@ -74,6 +74,11 @@ def merged_count(tokens: int, ratio: float) -> int:
 def layer_counts(first: Any, last: Any, l1: Any, l2: Any, layer: Any) -> NDArray[np.int64]:
     """The count at `layer` on a line from `first` at `l1` to `last` at `l2`. Integers or arrays that broadcast."""
     return last + (first - last) * np.clip(l2 - layer, 0, l2 - l1) // (l2 - l1)
+
+
+def rank_rows(row_elements: Any, kind: str) -> Any:
+    """The rows of attention that PageRank builds at a time, when each holds `row_elements` over batch and heads."""
+    return np.clip(RANK_ELEMENTS[kind] // row_elements, *RANK_ROWS[kind])
 
 
 @lru_cache(maxsize=4096)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, threshold_
 
 from aim_tune.reduce.attention import LayerAttention
-from analytic.schedule import CPU_RANK_ROWS, PAGERANK_ITERATIONS, RANK_ELEMENTS
+from analytic.schedule import PAGERANK_ITERATIONS, rank_rows
 
 TEMPERATURE = 0.1
 
@@ -32,6 +32,7 @@ def pagerank(attention: LayerAttention) -> Tensor:
             threshold_(after.add_(before @ diagonal), 1.0, 0.0)
         if start:
             steps[:, :, 1:, :start] += inner[:, :, :-1] @ block[..., :start]
+        del block, diagonal  # before the next one is built
     final = steps[:, :, -1]
     # Squares of the raw scores would leave float32's range.
     peak = final.amax(dim=1, keepdim=True).clamp_min(1.0)
@@ -41,9 +42,7 @@ def pagerank(attention: LayerAttention) -> Tensor:
 def _blocks(attention: LayerAttention) -> list[tuple[int, int]]:
     """Ranges of rows, last first, that never split a bidirectional image."""
     batch, heads, tokens, _ = attention.queries.shape
-    rows = max(1, RANK_ELEMENTS // (batch * heads * attention.keys.shape[2]))
-    if attention.queries.is_cpu:
-        rows = min(rows, CPU_RANK_ROWS)
+    rows = int(rank_rows(batch * heads * attention.keys.shape[2], "cpu" if attention.queries.is_cpu else "gpu"))
     inside: list[bool] = [False] * tokens
     if (blocks := attention.visibility.blocks) is not None and rows < tokens:
         inside[1:] = ((blocks[:, 1:] == blocks[:, :-1]) & (blocks[:, 1:] >= 0)).any(dim=0).tolist()

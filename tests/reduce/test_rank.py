@@ -48,7 +48,7 @@ def test_streamed_pagerank_equals_the_whole_matrix(tokens, rows, padding, both_w
     blocks = torch.where(visual, torch.arange(tokens) // 5, -1) if both_ways else None
     if both_ways:
         seen |= (blocks[:, None] == blocks) & visual
-    with patch("aim_tune.reduce.pagerank.CPU_RANK_ROWS", rows):
+    with patch("aim_tune.reduce.pagerank.rank_rows", return_value=rows):
         scores = RANKERS["pagerank"](attention_of(queries, keys, visual, padding, blocks=blocks))[0, padding:]
     torch.testing.assert_close(scores, plain_pagerank(logits_of(queries, keys, seen)).float(), rtol=2e-4, atol=1e-28)
 
