@@ -9,6 +9,7 @@ from aim_tune.cli.cost import cost
 from aim_tune.cli.data import data
 from aim_tune.cli.devices import calibrate, devices
 from aim_tune.cli.evaluate import evaluate
+from aim_tune.cli.export import export, verify
 from aim_tune.cli.search import search, select
 from aim_tune.search.budget import NothingFits
 from analytic.errors import InputError
@@ -22,6 +23,8 @@ aim-tune --model llava-hf/llava-onevision-qwen2-7b-ov-hf --data val.jsonl --devi
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, epilog=EXAMPLES)
 app.callback(invoke_without_command=True)(search)
 app.command()(select)
+app.command()(export)
+app.command()(verify)
 app.command("eval")(evaluate)
 app.command()(cost)
 app.command()(data)

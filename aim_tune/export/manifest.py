@@ -1,0 +1,91 @@
+"""What an export says about itself, and how it recognises the model that it was tuned for."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from aim_tune.config import AimConfig
+from aim_tune.data.media import content_digest, joint_digest
+from analytic.errors import InputError
+
+FORMAT_VERSION = 1
+MANIFEST = "aim_manifest.json"
+
+
+def setting_id(revision: str, config: AimConfig) -> str:
+    """A short name for one setting of one model, by which a server tells `verify` what it runs."""
+    return f"aim-{joint_digest(revision, config.to_dict())[:10]}"
+
+
+def file_digest(path: Path) -> str:
+    """Large files are sampled, so that checking a model adds a second to its start and not minutes."""
+    return content_digest(path, sampled=True)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    target: str
+    model: str
+    """A Hub id, or a folder's absolute path."""
+    revision: str
+    model_type: str
+    files: dict[str, str]
+    """The digests of the model's weights and settings, which still hold for a copy in another place."""
+    config: AimConfig
+    quality: dict[str, Any] | None
+    """Measured on held-out items by the tuner. None if this setting was not among those that it confirmed."""
+    predicted: dict[str, Any]
+    dtype: str
+    versions: dict[str, str]
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def id(self) -> str:
+        return setting_id(self.revision, self.config)
+
+    @property
+    def is_local(self) -> bool:
+        return Path(self.model).is_absolute()
+
+    @property
+    def quality_text(self) -> str:
+        if self.quality is None:
+            return "not confirmed on held-out items"
+        return (
+            "{measure} {change[value]:+.1f} points [{change[low]:+.1f}, {change[high]:+.1f}] "
+            "(95% interval, measured on {items} held-out items)"
+        ).format(**self.quality)
+
+    def __str__(self) -> str:
+        model = f"{self.model} at {self.revision[:12]}"
+        return f"Serving the tuned setting: {self.config}; {model}; {self.quality_text}; {self.id}"
+
+    def check_model(self, source: str, revision: str | None) -> None:
+        """Accept the Hub's commit that was tuned, or a folder with the same files."""
+        if Path(source).is_dir():
+            for name, digest in self.files.items():
+                path = Path(source, name)
+                if not path.is_file() or file_digest(path) != digest:
+                    raise InputError(
+                        f"This export was tuned for {self.model}, and {source} is another model: its {name} is "
+                        f"{'different' if path.is_file() else 'missing'}. Serve that model, or tune this one."
+                    )
+        elif self.is_local or (source, revision) != (self.model, self.revision):
+            raise InputError(
+                f"This export was tuned for {self.model} at revision {self.revision}, not for {source} at "
+                f"{revision or 'its latest'}. Serve that model and revision, or tune this one."
+            )
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self) | {"config": self.config.to_dict()}, indent=2) + "\n"
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        try:
+            stored = json.loads(Path(path).read_bytes())
+            if stored["format_version"] != FORMAT_VERSION:
+                raise ValueError(f"it has format {stored['format_version']!r}")
+            return cls(**stored | {"config": AimConfig(**stored["config"])})
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"Cannot read {path} ({error}). Export the run again, into a new folder.") from error

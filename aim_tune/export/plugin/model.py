@@ -1,0 +1,80 @@
+"""vLLM's own model class for a family, with merging between its vision encoder and its language model."""
+
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from vllm.logger import init_logger
+
+from aim_tune.export.manifest import Manifest
+from aim_tune.export.plugin.families import FAMILIES, SIZE_FIELDS, Encoded, architecture, merged_length
+from aim_tune.export.plugin.positions import KeptPositions
+from aim_tune.export.plugin.prompts import MergingInfo, MergingProcessor, register_video_loader
+from aim_tune.export.plugin.refusals import check_server
+from aim_tune.runtime.tokens import merge_prompt
+
+
+class Merging(torch.nn.Module):
+    """Mixed into the family's model."""
+
+    manifest: Manifest
+    config: Any
+
+    def __init__(self, *, vllm_config: Any, prefix: str = "") -> None:
+        check_server(self.manifest, vllm_config)
+        super().__init__(vllm_config=vllm_config, prefix=prefix)
+        init_logger("vllm.aim").info_once("%s", str(self.manifest))
+
+    def embed_multimodal(self, **fields: Any) -> tuple[Tensor, ...]:
+        """vLLM encodes one modality at a time. All its items are merged in one call."""
+        stock: Any = super()
+        embeddings = [each.flatten(0, -2) for each in stock.embed_multimodal(**fields)]
+        modality = "video" if "pixel_values_videos" in fields else "image"
+        sizes = next((fields[name] for name in SIZE_FIELDS[modality] if name in fields), None)
+        items = [
+            Encoded(modality, len(e), () if sizes is None else sizes[n].tolist()) for n, e in enumerate(embeddings)
+        ]
+        layouts = [FAMILIES[self.manifest.model_type].frames(item, self.config) for item in items]
+        firsts = np.cumsum([0, *(layout.max() + 1 for layout in layouts[:-1])])
+        frames = np.concatenate([np.where(f < 0, -1, f + first) for f, first in zip(layouts, firsts, strict=True)])
+
+        # Past the language model's width lie Qwen3-VL's deepstack features, which follow the same matching.
+        features, width = torch.cat(embeddings)[None], self.config.get_text_config().hidden_size
+        extras = features[..., width:] if features.shape[-1] > width else None
+        live, ratio = features.new_ones(features.shape[:2], dtype=torch.bool), self.manifest.config.ratio
+        tokens, (merged,) = merge_prompt(features[..., :width], extras, frames[None], live, live, ratio)
+        if isinstance(self, KeptPositions):
+            digits = torch.from_numpy(self.spare_channels(items)).to(merged)
+            merged = torch.cat([merged, digits[tokens.column[0]]], dim=1)
+        return merged.split([merged_length(layout, ratio) for layout in layouts])
+
+
+def merging_model(manifest: Manifest) -> type:
+    family = FAMILIES[manifest.model_type]
+    module, name = family.stock.split(".")
+    stock = getattr(import_module(f"vllm.model_executor.models.{module}"), name)
+    factories = stock._processor_factory
+
+    # Some families pick these classes by the model's config, so they are known only from an instance.
+    def build_info(context: Any) -> Any:
+        info = _extended(factories.info(context), MergingInfo)(context)
+        info.manifest = manifest
+        if family.video:
+            register_video_loader(manifest, info)
+        return info
+
+    def build_processor(info: Any, dummy_inputs: Any) -> Any:
+        return _extended(factories.processor(info, dummy_inputs), MergingProcessor)(info, dummy_inputs)
+
+    return type(
+        architecture(manifest),
+        (Merging, *[KeptPositions] * family.mrope, stock),
+        {"manifest": manifest, "_processor_factory": replace(factories, info=build_info, processor=build_processor)},
+    )
+
+
+def _extended(instance: Any, mixin: type) -> Any:
+    return type(f"Aim{type(instance).__name__}", (mixin, type(instance)), {})

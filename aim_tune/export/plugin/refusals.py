@@ -1,0 +1,37 @@
+"""Options under which vLLM would run something other than what was measured."""
+
+import json
+from typing import Any
+
+from aim_tune.export.manifest import Manifest
+from aim_tune.export.plugin.families import FAMILIES, required_options
+from analytic.errors import InputError
+
+
+def check_server(manifest: Manifest, server: Any) -> None:
+    model, media, parallel = server.model_config, server.model_config.multimodal_config, server.parallel_config
+    # vLLM resolves a branch to its commit, but the value still reads as the branch.
+    manifest.check_model(model.model, getattr(model.revision, "resolved", model.revision))
+
+    required = required_options(manifest)
+    for name, value in required.items():
+        given = getattr(media, name) or {}
+        if any(given.get(key) != part for key, part in value.items()):
+            raise InputError(f"This export was measured with --{name.replace('_', '-')} '{json.dumps(value)}'. Add it.")
+
+    allowed = {"device", *required.get("mm_processor_kwargs", ())}
+    mrope = FAMILIES[manifest.model_type].mrope
+    conflicts = {
+        "--mm-processor-kwargs of your own": {*(media.mm_processor_kwargs or ())} - allowed,
+        "--video-pruning-rate, which is another method": media.is_multimodal_pruning_enabled(),
+        "--enable-mm-embeds, whose inputs have no frames": media.enable_mm_embeds,
+        "cudagraph_mm_encoder, which skips merging": server.compilation_config.cudagraph_mm_encoder,
+        "--enable-lora, which makes another model": server.lora_config is not None,
+        # The survivors' rows and columns are known only to the model, in the process that embeds the whole step.
+        "--pipeline-parallel-size": mrope and parallel.pipeline_parallel_size > 1,
+        "micro-batching": mrope and parallel.use_ubatching,
+        "--speculative-config": mrope and server.speculative_config is not None,
+        "--enable-prompt-embeds": mrope and model.enable_prompt_embeds,
+    }
+    if found := [name for name, is_on in conflicts.items() if is_on]:
+        raise InputError(f"This AIM export cannot run with {'; or '.join(found)}. Start vLLM without that.")

@@ -1,0 +1,112 @@
+"""From a run folder to an export folder."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from aim_tune.export import llama_cpp, sglang, transformers_folder, vllm_plugin
+from aim_tune.export.manifest import MANIFEST, Manifest, file_digest
+from aim_tune.export.points import load_measured, point_for
+from aim_tune.export.target import Order, Package
+from aim_tune.files import write_whole
+from aim_tune.model_files import read_model
+from aim_tune.search.result import Point, Result
+from analytic.errors import InputError
+
+SCRIPT = "serve.sh"
+PACKERS: dict[str, Callable[[Order], Package]] = {
+    "transformers": transformers_folder.pack,
+    "vllm": vllm_plugin.pack,
+    "sglang": sglang.pack,
+    "llama.cpp": llama_cpp.pack,
+}
+_SETTINGS = ("config.json", "*processor_config.json", "chat_template.*")
+_WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
+
+
+@dataclass(frozen=True)
+class Export:
+    folder: Path
+    manifest: Manifest
+    install: tuple[str, ...]
+    serve: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def export_run(run_folder: str | Path, target: str | None = None, out: str | Path | None = None) -> Export:
+    """Write the run's choice for `target`, by default the one searched for, into `out` or the run folder."""
+    run = load_measured(Path(run_folder))
+    run_folder = Path(run_folder) if Path(run_folder).is_dir() else Path(run_folder).parent
+    target = (target or run.costing.deployment.target).lower()
+    point = point_for(run, run_folder, target)
+    model_folder = _model_folder(run)
+    manifest = _manifest(run, point, target, model_folder)
+    folder = Path(out or run_folder / f"{target}-{manifest.id}").resolve()
+    package = PACKERS[target](Order(run, run_folder, manifest, model_folder, folder))
+
+    _check_free(folder, manifest)
+    # The manifest goes first: it marks the folder as ours, so an interrupted export can be repeated.
+    for name, text in {MANIFEST: manifest.to_json(), **package.files, SCRIPT: package.script}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write_whole(folder / name, text)
+    (folder / SCRIPT).chmod(0o755)
+
+    notes = list(package.notes)
+    if point.config != run.chosen.config:
+        notes.append(f"{target} cannot run the run's choice ({run.chosen.config}), so this is the best that it can.")
+    if (bits := run.costing.deployment.weight_bits) < run.costing.shape.weight_bits:
+        notes.append(f"The costs assume {bits}-bit weights. Add the server's own flag for that.")
+    return Export(folder, manifest, tuple(package.install), tuple(package.serve), tuple(notes))
+
+
+def _model_folder(run: Result) -> Path:
+    revision = run.provenance["revision"]
+    if Path(run.model).is_absolute():
+        if not Path(run.model).is_dir() or read_model(run.model).revision != revision:
+            raise InputError(f"{run.model} has moved or changed since it was tuned. Put it back, or tune it again.")
+        return Path(run.model)
+    from huggingface_hub import snapshot_download
+
+    def fetch(*patterns: str) -> Path:
+        return Path(snapshot_download(run.model, revision=revision, allow_patterns=[*patterns], ignore_patterns="*/*"))
+
+    folder = fetch(*_SETTINGS, "generation_config.json", _WEIGHTS[0])
+    return folder if any(folder.glob(_WEIGHTS[0])) else fetch(_WEIGHTS[1])
+
+
+def _manifest(run: Result, point: Point, target: str, model_folder: Path) -> Manifest:
+    weights = next((found for pattern in _WEIGHTS if (found := sorted(model_folder.glob(pattern)))), [])
+    settings = [path for pattern in _SETTINGS for path in sorted(model_folder.glob(pattern))]
+    quality = None
+    if point.holdout and (change := run.change(point)):
+        scores = {
+            name: getattr(point.holdout, name) for name in ("items", "accuracy", "baseline_accuracy", "agreement")
+        }
+        quality = {"measure": run.measure, "change": asdict(change), **scores}
+    deployment = run.costing.deployment
+    costs = {name: getattr(point, name) for name in ("llm_tflops", "prefill_ms", "ttft_ms", "memory_gb")}
+    return Manifest(
+        target=target,
+        model=run.model,
+        revision=run.provenance["revision"],
+        model_type=run.costing.shape.model_type,
+        files={path.name: file_digest(path) for path in (*settings, *weights)},
+        config=point.config,
+        quality=quality,
+        predicted={"device": deployment.device.name, "server": deployment.target, **costs},
+        dtype=run.provenance["dtype"],
+        versions=run.provenance["versions"] | {"exported_by": version("aim-tune")},
+    )
+
+
+def _check_free(folder: Path, manifest: Manifest) -> None:
+    """A server may be running from an earlier export, so only the same one is written again."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"--out must be a folder, and {folder} is a file.")
+    if (folder / MANIFEST).exists():
+        old = Manifest.load(folder / MANIFEST)
+        if (old.target, old.id) != (manifest.target, manifest.id):
+            raise InputError(f"{folder} holds another export ({old.target}: {old.config}). Give another --out.")
+    elif any(folder.glob("[!.]*")):
+        raise InputError(f"{folder} holds other files, which an export could overwrite. Give a new or empty --out.")

@@ -1,0 +1,167 @@
+"""Judge a server: is the setting on, do its answers agree with the tuner's, and how fast is its first token?"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aim_tune.config import AimConfig
+from aim_tune.data import Item
+from aim_tune.export.manifest import setting_id
+from aim_tune.export.points import load_measured, point_for
+from aim_tune.search.holdout import load_holdout
+from aim_tune.verify.client import Reply, Server
+from aim_tune.verify.evidence import Count, Interview, Layers, Probe
+from analytic.errors import InputError
+
+FORMAT_VERSION = 1
+_OWNERS = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llama.cpp"}
+
+
+@dataclass(frozen=True)
+class FirstToken:
+    """Measured at the client, so with upload, preprocessing and queueing. The prediction has none of those."""
+
+    requests: int
+    concurrency: int
+    repeated_media: int
+    """Requests whose media had been sent before, which a server's caches answer sooner."""
+    median_ms: float
+    p95_ms: float
+    predicted_ms: float
+    predicted_for: str
+    budget_ms: float | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    problems: tuple[str, ...]
+    target: str
+    config: AimConfig
+    items: int
+    media_tokens: tuple[Count, ...]
+    layers: Layers | None = None
+    """For the first item. Only a transformers export shows them."""
+    agreement: float | None = None
+    """With the tuner's answers, from 0 to 100. None if the run did not confirm this setting."""
+    first_token: FirstToken | None = None
+    format_version: int = FORMAT_VERSION
+
+
+def verify_run(
+    run_folder: str | Path,
+    server: Server,
+    *,
+    target: str | None = None,
+    model: str | None = None,
+    limit: int = 32,
+    concurrency: int = 1,
+    min_agreement: float = 80,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Verdict:
+    run = load_measured(Path(run_folder))
+    folder = Path(run_folder) if Path(run_folder).is_dir() else Path(run_folder).parent
+    holdout = load_holdout(folder)
+    places = [place for place, item in enumerate(holdout.items) if item.media][:limit]
+    if not places:
+        raise InputError("No held-out item of this run has an image or a video. Run the search with more items.")
+    served = _served(server, model)
+    target = (target or _OWNERS.get(served["owned_by"], "transformers")).lower()
+    point = point_for(run, folder, target)
+    interview = Interview(server, served["id"], target, point.config, run.costing)
+    items, own_id = [holdout.items[place] for place in places], setting_id(run.provenance["revision"], point.config)
+    show = progress or (lambda *_: None)
+
+    # The first item warms the server up, and spares a wrong one the rest.
+    show("Asking the server", 0, len(items))
+    replies = [interview.answer(items[0])]
+    counts = [interview.count(items[0], replies[0])]
+    probe = interview.probe(items[0], counts[0]) if target == "transformers" else None
+    problems = _setting_problems(interview, own_id, replies[0], probe) or _count_problems(items, counts)
+    verdict = Verdict(False, tuple(problems), target, point.config, 1, tuple(counts), probe.layers if probe else None)
+    if problems:
+        return verdict
+
+    pool = ThreadPoolExecutor(concurrency)
+    try:
+        for reply in pool.map(interview.answer, items[1:]):
+            replies.append(reply)
+            show("Asking the server", len(replies), len(items))
+        counts += pool.map(interview.count, items[1:], replies[1:])
+    finally:
+        pool.shutdown(cancel_futures=True)
+    problems = _count_problems(items, counts)
+
+    agreement = None
+    if tuned := holdout.answers(point.config):
+        rows = zip(items, places, replies, strict=True)
+        agreement = 100 * float(np.mean([item.same_answer(tuned[place], reply.text) for item, place, reply in rows]))
+        if agreement < min_agreement:
+            problems.append(
+                f"Only {agreement:.0f}% of the answers agree with the run's, under --min-agreement {min_agreement:g}. "
+                "Check the server's model, precision and chat template."
+            )
+
+    first_token = None
+    if times := [reply.first_token_ms for reply in replies[1:] if reply.first_token_ms]:
+        deployment, (median, p95) = run.costing.deployment, np.percentile(times, [50, 95]).tolist()
+        first_token = FirstToken(
+            requests=len(times),
+            concurrency=min(concurrency, len(times)),
+            repeated_media=len(items) - len({item.media for item in items}),
+            median_ms=median,
+            p95_ms=p95,
+            predicted_ms=point.ttft_ms,
+            predicted_for=f"{deployment.device.name}, {deployment.target}, batch {deployment.batch_size}",
+            budget_ms=run.budget.ttft_ms,
+        )
+    return replace(
+        verdict,
+        passed=not problems,
+        problems=tuple(problems),
+        items=len(items),
+        media_tokens=tuple(counts),
+        agreement=agreement,
+        first_token=first_token,
+    )
+
+
+def _served(server: Server, name: str | None) -> dict[str, Any]:
+    models = server.models()
+    if name is not None:
+        return {"owned_by": models[0]["owned_by"] if models else None, "id": name}
+    if len(models) != 1:
+        raise InputError(f"{server.url} lists {len(models)} models. Say which to ask with --served-model.")
+    return models[0]
+
+
+def _setting_problems(interview: Interview, own_id: str, reply: Reply, probe: Probe | None) -> list[str]:
+    other = f"The server runs another export ({{}}), not this run's ({interview.config}; {own_id})."
+    if reply.fingerprint.startswith("aim-") and reply.fingerprint != own_id:
+        return [other.format(reply.fingerprint)]
+    if probe is None:
+        is_stock = interview.target == "transformers" and interview.config.reduces
+        return ["The server is unreduced: its model is not an AIM export. Start the export's serve.sh."] * is_stock
+    if probe.id != own_id:
+        return [other.format(f"{probe.setting}; {probe.id}")]
+    if probe.layers.measured != probe.layers.predicted:
+        return ["The server's layers did not get the predicted numbers of visual tokens."]
+    return []
+
+
+def _count_problems(items: Sequence[Item], counts: Sequence[Count]) -> list[str]:
+    wrong = [(item, count) for item, count in zip(items, counts, strict=False) if not count.is_right]
+    if not wrong:
+        return []
+    item, count = wrong[0]
+    is_stock = count.predicted < count.unreduced <= count.measured + 2
+    return [
+        f"The server {'is unreduced' if is_stock else 'runs another setting'}: the media of row {item.row} became "
+        f"{count.measured} tokens, not the predicted {count.predicted}"
+        + f" ({len(wrong)} items differ)" * (len(wrong) > 1)
+        + "."
+    ]

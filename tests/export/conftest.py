@@ -1,0 +1,45 @@
+import sys
+from functools import cache
+
+import pytest
+
+from aim_tune import Budget, tune
+from aim_tune.cli.app import main
+from tests.checkpoints import save_slice
+
+
+@pytest.fixture(scope="session")
+def run_of(tmp_path_factory):
+    """The folder of a run in which the flags leave one setting to choose."""
+
+    @cache
+    def run(model, kind="image", fraction=0.99, **flags):
+        folder = tmp_path_factory.mktemp("run")
+        data = kind and save_slice(tmp_path_factory.mktemp("slice"), media=6, kind=kind, labelled=False)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("AIM_TUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
+            flags = dict(trials=1, dtype="float32" if kind else None) | flags
+            tune(model, data, budget=Budget(fraction=fraction), out=folder, **flags)
+        return folder
+
+    return run
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def run(*words):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["aim-tune", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def private_modules(tmp_path_factory, monkeypatch):
+    """transformers copies a folder's code into a cache before it runs it."""
+    folder = str(tmp_path_factory.getbasetemp() / "modules")
+    monkeypatch.setenv("HF_MODULES_CACHE", folder)
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", folder)
