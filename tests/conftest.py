@@ -1,8 +1,11 @@
+import sys
 from functools import cache
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from aim_tune.cli.app import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -30,3 +33,18 @@ def checkpoint(tmp_path_factory):
     from tests.checkpoints import save_checkpoint
 
     return cache(lambda family: save_checkpoint(family, tmp_path_factory.mktemp(family)))
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs `aim-tune` in the test's folder, and gives its exit code, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["aim-tune", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

@@ -115,7 +115,7 @@ class _VideoFile:
 
         The header lists decoding times. Only when they are evenly spaced do the times of showing follow from them.
         """
-        entries = self._stream.index_entries
+        entries = getattr(self._stream, "index_entries", ())  # lmms-eval needs PyAV 15, which has none
         if not self._container.format.name.startswith("mov") or not 1 < len(entries) == self._stream.frames:
             return None
         table = np.fromiter(((e.timestamp, e.is_keyframe, e.is_discard) for e in entries), dtype=(np.int64, 3))

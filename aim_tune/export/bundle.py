@@ -4,6 +4,7 @@ The copy is flat and its imports are relative, which is the only layout that tra
 """
 
 import ast
+from importlib.metadata import requires
 from pathlib import Path
 
 _ROOT = Path(__file__).parents[2]
@@ -12,6 +13,11 @@ _PACKAGES = ("aim_tune", "analytic")
 
 def flat_name(module: str) -> str:
     return module.removeprefix("aim_tune.").replace(".", "_")
+
+
+def requirements(*prefixes: str) -> list[str]:
+    """Our own pins of the libraries that a copy needs."""
+    return [pin for pin in requires("aim-tune") or () if pin.startswith(prefixes) and "extra" not in pin]
 
 
 def bundle(*modules: str) -> dict[str, str]:

@@ -4,9 +4,8 @@ With no weights in it and a model type that transformers does not know, there is
 """
 
 import json
-from importlib.metadata import requires
 
-from aim_tune.export.bundle import bundle, flat_name
+from aim_tune.export.bundle import bundle, flat_name, requirements
 from aim_tune.export.target import LOOPBACK, Order, Package
 
 _LOADERS = "aim_tune.export.pretrained.loaders"
@@ -20,15 +19,18 @@ def pack(order: Order) -> Package:
     models = dict.fromkeys(("AutoModelForImageTextToText", "AutoModelForMultimodalLM"), "AimModel")
     processor = auto_map(AutoProcessor="AimProcessor")
     settings = {
-        "config.json": {"model_type": "aim", "auto_map": auto_map(AutoConfig="AimModelConfig", **models) | processor},
+        "config.json": {
+            "model_type": "aim",
+            "auto_map": auto_map(AutoConfig="AimModelConfig", **models) | processor,
+            "requires": requirements("transformers")[0],
+        },
         "processor_config.json": {"processor_class": "AimProcessor", "auto_map": processor},
     }
     files = bundle(_LOADERS) | {name: json.dumps(value, indent=2) + "\n" for name, value in settings.items()}
     # `transformers serve` reads the end-of-text tokens from the folder, and not from the model that it loads.
     if (generation := order.model_folder / "generation_config.json").is_file():
         files[generation.name] = generation.read_text(encoding="utf-8")
-    pins = [pin for pin in requires("aim-tune") or () if pin.startswith(_NEEDED) and "extra" not in pin]
-    files["requirements.txt"] = "\n".join([*pins, "transformers[serving]"]) + "\n"
+    files["requirements.txt"] = "\n".join([*requirements(*_NEEDED), "transformers[serving]"]) + "\n"
     return Package(
         serve=["transformers", "serve", str(order.folder), "--trust-remote-code", *order.dtype_words(), *LOOPBACK],
         install=["pip", "install", "-r", str(order.folder / "requirements.txt")],

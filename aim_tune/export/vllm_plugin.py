@@ -6,7 +6,7 @@ plugin is missing or out of date fails instead of running something else.
 
 import json
 
-from aim_tune.export.bundle import bundle, flat_name
+from aim_tune.export.bundle import bundle, flat_name, requirements
 from aim_tune.export.manifest import MANIFEST
 from aim_tune.export.plugin.families import FAMILIES, architecture, required_options
 from aim_tune.export.target import LOOPBACK, Order, Package
@@ -72,7 +72,7 @@ def pack(order: Order) -> Package:
         version=manifest.versions["exported_by"],
         releases=VLLM_RELEASES,
         config=manifest.config,
-        dependencies=json.dumps(["av>=15", *["num2words"] * (manifest.model_type == "smolvlm")]),
+        dependencies=json.dumps(requirements("av", "num2words")),
         **names,
     )
     options = {"hf_overrides": {"architectures": [architecture(manifest)]}, **required_options(manifest)}

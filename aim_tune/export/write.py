@@ -11,7 +11,7 @@ from aim_tune.export.points import load_measured, point_for
 from aim_tune.export.target import Order, Package
 from aim_tune.files import write_whole
 from aim_tune.model_files import read_model
-from aim_tune.search.result import Point, Result
+from aim_tune.search.result import Point, Result, folder_of
 from analytic.errors import InputError
 
 SCRIPT = "serve.sh"
@@ -37,7 +37,7 @@ class Export:
 def export_run(run_folder: str | Path, target: str | None = None, out: str | Path | None = None) -> Export:
     """Write the run's choice for `target`, by default the one searched for, into `out` or the run folder."""
     run = load_measured(Path(run_folder))
-    run_folder = Path(run_folder) if Path(run_folder).is_dir() else Path(run_folder).parent
+    run_folder = folder_of(run_folder)
     target = (target or run.costing.deployment.target).lower()
     point = point_for(run, run_folder, target)
     model_folder = _model_folder(run)

@@ -21,7 +21,10 @@ class Count:
     predicted: int
     unreduced: int
     """Predicted, at the same frames and image size."""
-    is_right: bool
+    slack: int
+
+    def is_near(self, tokens: int) -> bool:
+        return abs(self.measured - tokens) <= self.slack
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,7 @@ class Interview:
         """The same question without its media gives the text's tokens, so no tokenizer is needed here."""
         added = reply.prompt_tokens - self.server.complete(self._body(item, 1, with_media=False)).prompt_tokens
         expected = self._nearest(item, added)
-        predicted = expected.added(self._counts_merged)
-        return Count(added, predicted, expected.added(False), abs(added - predicted) <= expected.slack)
+        return Count(added, expected.added(self._counts_merged), expected.added(False), expected.slack)
 
     def probe(self, item: Item, count: Count) -> Probe | None:
         """None if the model is not one of our exports."""

@@ -13,6 +13,7 @@ from aim_tune.data import Item
 from aim_tune.export.manifest import setting_id
 from aim_tune.export.points import load_measured, point_for
 from aim_tune.search.holdout import load_holdout
+from aim_tune.search.result import folder_of
 from aim_tune.verify.client import Reply, Server
 from aim_tune.verify.evidence import Count, Interview, Layers, Probe
 from analytic.errors import InputError
@@ -64,7 +65,7 @@ def verify_run(
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Verdict:
     run = load_measured(Path(run_folder))
-    folder = Path(run_folder) if Path(run_folder).is_dir() else Path(run_folder).parent
+    folder = folder_of(run_folder)
     holdout = load_holdout(folder)
     places = [place for place, item in enumerate(holdout.items) if item.media][:limit]
     if not places:
@@ -154,14 +155,11 @@ def _setting_problems(interview: Interview, own_id: str, reply: Reply, probe: Pr
 
 
 def _count_problems(items: Sequence[Item], counts: Sequence[Count]) -> list[str]:
-    wrong = [(item, count) for item, count in zip(items, counts, strict=False) if not count.is_right]
+    wrong = [(item, count) for item, count in zip(items, counts, strict=False) if not count.is_near(count.predicted)]
     if not wrong:
         return []
     item, count = wrong[0]
-    is_stock = count.predicted < count.unreduced <= count.measured + 2
-    return [
-        f"The server {'is unreduced' if is_stock else 'runs another setting'}: the media of row {item.row} became "
-        f"{count.measured} tokens, not the predicted {count.predicted}"
-        + f" ({len(wrong)} items differ)" * (len(wrong) > 1)
-        + "."
-    ]
+    is_stock = count.predicted < count.unreduced and count.is_near(count.unreduced)
+    found = f"the media of row {item.row} became {count.measured} tokens, not the predicted {count.predicted}"
+    others = f" {len(wrong) - 1} more items differ." * (len(wrong) > 1)
+    return [f"The server {'is unreduced' if is_stock else 'runs another setting'}: {found}.{others}"]

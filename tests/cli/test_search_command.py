@@ -10,7 +10,6 @@ import time
 
 import pytest
 
-from aim_tune.cli.app import main
 from tests.checkpoints import save_slice
 
 COST_KEYS = {
@@ -24,19 +23,6 @@ COST_KEYS = {
     "memory_gb",
 }
 PROGRAM = [sys.executable, "-m", "aim_tune"]
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["aim-tune", *map(str, words)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_planning_and_selecting_need_no_torch(tmp_path):

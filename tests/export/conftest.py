@@ -1,10 +1,8 @@
-import sys
 from functools import cache
 
 import pytest
 
 from aim_tune import Budget, tune
-from aim_tune.cli.app import main
 from tests.checkpoints import save_slice
 
 
@@ -21,18 +19,6 @@ def run_of(tmp_path_factory):
             flags = dict(trials=1, dtype="float32" if kind else None) | flags
             tune(model, data, budget=Budget(fraction=fraction), out=folder, **flags)
         return folder
-
-    return run
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def run(*words):
-        capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["aim-tune", *map(str, words)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
 
     return run
 

@@ -10,6 +10,7 @@ import transformers as hf
 
 from aim_tune import AimConfig, apply, prepare
 from aim_tune.export.write import export_run
+from aim_tune.search.holdout import load_holdout
 from tests.checkpoints import noise_image, noise_png, noise_video, save_checkpoint
 from tests.export.servers import SMOLVLM, data_url, serving
 from tests.tiny import FAMILIES
@@ -109,6 +110,15 @@ def test_it_takes_a_copy_of_its_model_and_no_other(exported, checkpoint, tmp_pat
         load(exported)
 
 
+def test_it_refuses_another_release_of_transformers(exported, tmp_path):
+    config = shutil.copytree(exported, tmp_path / "older") / "config.json"
+    stored = json.loads(config.read_text())
+    assert stored["requires"] in (exported / "requirements.txt").read_text().splitlines()
+    config.write_text(json.dumps(stored | {"requires": "transformers<5"}))
+    with pytest.raises(ImportError, match=r"requirements\.txt"):
+        load(config.parent)
+
+
 def test_a_model_that_changed_after_tuning_is_not_exported(run_of, tmp_path, command):
     model = save_checkpoint("llava", tmp_path / "model")
     run = run_of(model, ratio=0.5, target="vllm")
@@ -126,7 +136,7 @@ def test_transformers_serve_passes_with_the_export_and_fails_without(run_of, tmp
     verdict = json.loads(output or "{}")
     assert code == 0, output + errors
     assert verdict["layers"]["measured"] == [32] * 8 + list(range(30, 0, -2)) + [0] * 7
-    assert verdict["items"] == 4
+    assert verdict["items"] == len(load_holdout(run).items)
     assert (tmp_path / "export.log").read_text().count("Serving the tuned setting") == 1
     print(output)
 

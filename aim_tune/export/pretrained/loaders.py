@@ -8,6 +8,7 @@ from typing import Any
 
 from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoConfig, AutoProcessor, PreTrainedConfig
 from transformers.utils import cached_file
+from transformers.utils.versions import require_version
 
 from aim_tune.export.manifest import MANIFEST, Manifest
 from aim_tune.export.pretrained.probe import answer_probes
@@ -29,6 +30,8 @@ class AimModelConfig(_Loader):
     @staticmethod
     def from_pretrained(folder: str, **options: Any) -> Any:
         exported, _ = PreTrainedConfig.get_config_dict(folder, **_hub(options))
+        # The runtime reaches into the decoder's layers, which change from release to release.
+        require_version(exported["requires"], "Install the export's requirements.txt.")
         _, source, options = _base_model(folder, options)
         loaded = AutoConfig.from_pretrained(source, **options)
         (loaded[0] if isinstance(loaded, tuple) else loaded).auto_map = exported["auto_map"]
