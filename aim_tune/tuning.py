@@ -49,6 +49,7 @@ def tune(
     seed: int = 0,
     storage: str | None = None,
     out: str | Path | Callable[[str], Path] | None = None,
+    images: bool = True,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Result:
     """Find the best setting within `budget` on `device`. The arguments are the command's flags.
@@ -91,7 +92,7 @@ def tune(
         return out(name) if callable(out) else None if out is None else Path(out)
 
     plan = Plan(budget, deployment, pins, other_views, statistic.lower(), text_tokens, trials, seed)
-    return run_search(subject, plan, folder_for, storage, (start, start + (time_limit or math.inf)), progress)
+    return run_search(subject, plan, folder_for, storage, (start, start + (time_limit or math.inf)), progress, images)
 
 
 def evaluate_setting(

@@ -11,7 +11,7 @@ from analytic.errors import InputError
 from analytic.request import Request
 from analytic.shapes import AnyRes, CroppedImage, ModelShape, NativeResolution, SplitImage, WholeImage
 from analytic.tiles import grid_tiles
-from analytic.tiling import anyres_cells, anyres_grid, cropped_tiles, native_grid, split_grid
+from analytic.tiling import anyres_cells, anyres_grid, cropped_grid, native_grid, split_grid
 
 MAX_FRAMES = 100_000
 
@@ -103,27 +103,28 @@ def _split(scheme: SplitImage, visual: Visual, image_size: int | None) -> list[R
     if visual.frames and scheme.video:
         each = SMOLVLM_TIMESTAMP_TOKENS + global_view_marks
         return [_tiles(scheme.tokens, scheme.patches, visual.frames, each, SMOLVLM_INTRO_TOKENS)]
-    longest_edge = scheme.longest_edge and (image_size or scheme.longest_edge)
-    rows, cols = split_grid(visual.width, visual.height, longest_edge, scheme.tile_pixels)
-    if not scheme.split or rows * cols <= 1:
-        rows = cols = 0
+    rows, cols = split_tiles(scheme, visual, image_size)
     marks = 2 * rows * cols + rows + global_view_marks
     return [_tiles(scheme.tokens, scheme.patches, rows * cols + 1, separators=marks)] * (visual.frames or 1)
+
+
+def split_tiles(scheme: SplitImage, visual: Visual, image_size: int | None) -> tuple[int, int]:
+    """Rows and columns of the tiles that come before the global view; none if that is all."""
+    longest_edge = scheme.longest_edge and (image_size or scheme.longest_edge)
+    rows, cols = split_grid(visual.width, visual.height, longest_edge, scheme.tile_pixels)
+    return (rows, cols) if scheme.split and rows * cols > 1 else (0, 0)
 
 
 def _cropped(scheme: CroppedImage, width: int, height: int, frames: int | None) -> Request:
     if frames:
         return _tiles(scheme.tokens, scheme.patches, frames, INTERNVL_FRAME_LABEL_TOKENS + 2)
-    tiles = cropped_tiles(width, height, scheme.tile_pixels, scheme.min_tiles, scheme.max_tiles)
+    tiles = math.prod(cropped_grid(width, height, scheme.tile_pixels, scheme.min_tiles, scheme.max_tiles))
     return _tiles(scheme.tokens, scheme.patches, tiles + (tiles > 1), separators=2)
 
 
 def _native(scheme: NativeResolution, width: int, height: int, frames: int | None) -> Request:
     units = math.ceil(frames / scheme.frames_per_token) if frames else 1
-    if frames:
-        rows, cols = _native_video_grid(scheme, width, height, frames)
-    else:
-        rows, cols = native_grid(width, height, scheme.token_pixels, scheme.image_pixels)
+    rows, cols = native_cells(scheme, width, height, frames)
     windows: Counter[int] = Counter()
     if side := scheme.window_tokens:
         for top in range(0, rows, side):
@@ -134,7 +135,10 @@ def _native(scheme: NativeResolution, width: int, height: int, frames: int | Non
     return Request((tokens,) * units, marks, (tokens * scheme.patches_per_token,) * units, tuple(windows.items()))
 
 
-def _native_video_grid(scheme: NativeResolution, width: int, height: int, frames: int) -> tuple[int, int]:
+def native_cells(scheme: NativeResolution, width: int, height: int, frames: int | None) -> tuple[int, int]:
+    """Rows and columns of the tokens of an image, or of each frame of a video."""
+    if not frames:
+        return native_grid(width, height, scheme.token_pixels, scheme.image_pixels)
     (least, most), pixels, cap = scheme.video_pixels, scheme.token_pixels, scheme.video_token_cap
     if not scheme.timestamped:
         if cap:

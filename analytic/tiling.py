@@ -49,15 +49,15 @@ def _scaled(width: int, height: int, longest: int) -> tuple[int, int]:
     return (longest, int(longest / aspect)) if width >= height else (int(longest * aspect), longest)
 
 
-def cropped_tiles(width: int, height: int, tile_pixels: int, min_tiles: int, max_tiles: int) -> int:
-    """The number of tiles in InternVL's grid, without the thumbnail."""
+def cropped_grid(width: int, height: int, tile_pixels: int, min_tiles: int, max_tiles: int) -> tuple[int, int]:
+    """Rows and columns of InternVL's tiles, without the thumbnail."""
     grids = [(cols, rows) for cols in range(1, max_tiles + 1) for rows in range(1, max_tiles // cols + 1)]
-    best, best_error = 1, math.inf
+    best, best_error = (1, 1), math.inf
     for cols, rows in sorted(grids, key=math.prod):
         error = abs(width / height - cols / rows)
         fills_half = width * height > 0.5 * tile_pixels**2 * cols * rows
         if cols * rows >= min_tiles and (error < best_error or (error == best_error and fills_half)):
-            best, best_error = cols * rows, error
+            best, best_error = (rows, cols), error
     return best
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -10,26 +11,46 @@ from aim_tune.cli.data import data
 from aim_tune.cli.devices import calibrate, devices
 from aim_tune.cli.evaluate import evaluate
 from aim_tune.cli.export import export, verify
+from aim_tune.cli.plot import plot, report
 from aim_tune.cli.search import search, select
 from aim_tune.search.budget import NothingFits
 from analytic.errors import InputError
 
-EXAMPLES = """\b
-aim-tune --device a100 --budget-tflops 15
-aim-tune --model HuggingFaceTB/SmolVLM-256M-Instruct --image-size 512 --budget-fraction 0.6
-aim-tune --model llava-hf/llava-onevision-qwen2-7b-ov-hf --data val.jsonl --device l4 --budget-ms 200
-"""
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, epilog=EXAMPLES)
+def _examples(*arguments: str) -> str:
+    return "Examples:\n\n\b\n" + "\n".join(f"aim-tune {each}".rstrip() for each in arguments)
+
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    epilog=_examples(
+        "--device a100 --budget-tflops 15",
+        "--model HuggingFaceTB/SmolVLM-256M-Instruct --image-size 512 --budget-fraction 0.6",
+        "--model llava-hf/llava-onevision-qwen2-7b-ov-hf --data val.jsonl --device l4 --budget-ms 200",
+    ),
+)
 app.callback(invoke_without_command=True)(search)
-app.command()(select)
-app.command()(export)
-app.command()(verify)
-app.command("eval")(evaluate)
-app.command()(cost)
-app.command()(data)
-app.command()(devices)
-app.command()(calibrate)
+
+COMMANDS: dict[str, dict[str, tuple[Callable[..., None], str]]] = {
+    "Before a search": {
+        "cost": (cost, "--model llava-ov-7b --ratio 0.25 --l1 14 --l2 22 --device h100"),
+        "eval": (evaluate, "--model HuggingFaceTB/SmolVLM-256M-Instruct --data val.jsonl --ratio 0.25"),
+        "data": (data, "val.jsonl"),
+        "devices": (devices, ""),
+        "calibrate": (calibrate, ""),
+    },
+    "After a search": {
+        "select": (select, "RUN --device l4 --budget-ms 200 --out RUN-l4"),
+        "plot": (plot, "RUN --x ttft --device a100 --device l4 --out fronts.svg"),
+        "report": (report, "RUN --no-images --out shared.html"),
+        "export": (export, "RUN --target vllm"),
+        "verify": (verify, "RUN --url http://127.0.0.1:8000 --concurrency 8"),
+    },
+}
+for group, commands in COMMANDS.items():
+    for name, (function, example) in commands.items():
+        app.command(name, rich_help_panel=group, epilog=_examples(f"{name} {example}"))(function)
 
 
 def main() -> None:

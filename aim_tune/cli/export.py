@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from aim_tune.cli import options
 from aim_tune.cli.progress import progress_display
@@ -15,12 +15,11 @@ from aim_tune.cli.progress import progress_display
 if TYPE_CHECKING:
     from aim_tune.verify.verdict import Verdict
 
-Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 _TARGETS = "transformers, vllm, sglang or llama.cpp"
 
 
 def export(
-    run: Run,
+    run: options.Run,
     target: Annotated[str | None, Option(help=f"{_TARGETS}. By default, the one that was searched for.")] = None,
     out: Annotated[Path | None, Option(help="A new folder. By default, one inside RUN.")] = None,
     as_json: options.Json = False,
@@ -49,7 +48,7 @@ def export(
 
 
 def verify(
-    run: Run,
+    run: options.Run,
     url: Annotated[str, Option(help="An OpenAI-compatible server. Its key, if any, is read from AIM_TUNE_API_KEY.")],
     concurrency: Annotated[int, Option(min=1, max=128, help="Requests in flight together.")] = 1,
     limit: Annotated[int, Option(min=1, help="Held-out items to send, at most.")] = 32,

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 WORKLOAD = "Model and workload"
 SETTING = "Setting"
@@ -41,6 +41,8 @@ Statistic = Annotated[
     str, Option(help="Cost a slice by its mean request, or by its p95.", metavar="mean|p95", rich_help_panel=DEPLOYMENT)
 ]
 
+Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
+Images = Annotated[bool, Option(help="Put small copies of your images in report.html.", rich_help_panel=OUTPUT)]
 Out = Annotated[Path | None, Option(help="Where to write.", rich_help_panel=OUTPUT)]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.", rich_help_panel=OUTPUT)]
 

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context, Option
+from typer import Context, Option
 
 from aim_tune.cli import data as reading
 from aim_tune.cli import options
@@ -74,6 +74,7 @@ def search(
     skip_bad_rows: reading.SkipBadRows = False,
     allow_urls: reading.AllowUrls = False,
     out: options.Out = None,
+    images: options.Images = True,
     as_json: options.Json = False,
 ) -> None:
     """Find how far a model's visual tokens can be cut within a budget, and what that loses.
@@ -125,6 +126,7 @@ def search(
             seed=seed,
             storage=storage,
             out=out or default_folder,
+            images=images,
             progress=progress,
         )
     if os.environ.get("RANK", "0") == "0":
@@ -132,7 +134,7 @@ def search(
 
 
 def select(
-    run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")],
+    run: options.Run,
     budget_tflops: options.BudgetTflops = None,
     budget_fraction: options.BudgetFraction = None,
     budget_ms: options.BudgetMs = None,
@@ -146,12 +148,13 @@ def select(
     ] = None,
     weight_bits: Annotated[int | None, Option(help="16, 8 or 4.", rich_help_panel=options.DEPLOYMENT)] = None,
     out: options.Out = None,
+    images: options.Images = True,
     as_json: options.Json = False,
 ) -> None:
     """Choose again for another device or budget, without the model. What you leave out stays as in the run."""
     from aim_tune.search import choice
     from aim_tune.search.budget import Budget
-    from aim_tune.search.result import Result
+    from aim_tune.search.result import Result, folder_of
 
     budget = Budget(budget_tflops, budget_fraction, budget_ms, budget_ttft_ms, budget_memory_gb, max_drop)
     changes = {"target": target and target.lower(), "batch_size": batch_size, "weight_bits": weight_bits}
@@ -159,7 +162,7 @@ def select(
     if out is not None:
         from aim_tune.report.run_files import write_copy
 
-        write_copy(chosen, out, run if run.is_dir() else run.parent)
+        write_copy(chosen, out, folder_of(run), images)
     _show(chosen, out, as_json)
 
 
@@ -169,7 +172,11 @@ def _show(run: "Result", folder: Path | None, as_json: bool) -> None:
         return
     from aim_tune.report.terminal import print_result
 
-    steps = [f"Wrote {folder}: open report.html, and serve with AimConfig.load({str(folder)!r})."] if folder else []
+    steps = [f"Report: {folder / 'report.html'}"] if folder else []
+    if run.evidence == "measured" and folder:
+        steps.append(f"Next:   {shlex.join(['aim-tune', 'export', str(folder)])}")
+    elif run.evidence == "measured":
+        steps.append("Next:   add --out FOLDER to keep this choice, and export that folder.")
     if run.evidence == "published":
         flags = {
             f"--{name if name == 'max_drop' else f'budget-{name}'}": value for name, value in vars(run.budget).items()

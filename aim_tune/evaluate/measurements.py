@@ -14,6 +14,8 @@ from aim_tune.evaluate.crew import Crew
 from aim_tune.evaluate.evaluator import Evaluator
 from aim_tune.evaluate.ledger import Entry, Ledger
 from aim_tune.evaluate.outcomes import Answer, Floats, Judge
+from aim_tune.evaluate.trace import trace_tokens
+from aim_tune.search.holdout import TokenMap
 
 Progress = Callable[[str, int, int], None]
 """Told the name of a step, how much of it is done, and its size."""
@@ -60,6 +62,16 @@ class Measurements:
         self.answers(places, [self.unreduced], step)
         self._fill("outcome", places, configs, self._force, step)
         return np.array([[stored[place] for place in places] for stored in self._stored("outcome", configs)])
+
+    def token_maps(self, places: Sequence[int], config: AimConfig) -> list[list[TokenMap]]:
+        """For each item, which must have one image or video: what `config` merges and prunes."""
+
+        def trace(block: list[int], _: list[AimConfig]) -> dict[AimConfig, list[Any]]:
+            traced = (trace_tokens(self.evaluator, self.items[place], config) for place in block)
+            return {config: [[asdict(each) for each in maps] for maps in traced]}
+
+        self._fill("maps", places, [config], trace, "Mapping the tokens that survive")
+        return [[TokenMap(**each) for each in self.ledger.of("maps", config)[place]] for place in places]
 
     def measured(self, kind: str, places: Sequence[int], configs: Sequence[AimConfig]) -> int:
         """How many of the first `places` every one of `configs` has."""

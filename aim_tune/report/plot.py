@@ -1,95 +1,159 @@
-"""The front, in the manner of the paper's Figure 1."""
+"""Fronts, in the manner of the paper's Figure 1."""
 
 import io
+import textwrap
+import warnings
 from collections.abc import Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.transforms import Bbox
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
+from aim_tune.report.labels import place_labels
 from aim_tune.report.wording import setting_name
 from aim_tune.search.budget import COSTS
+from aim_tune.search.choice import front_of
 from aim_tune.search.result import Point, Result
+from analytic.errors import InputError
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart.
-BLUE, ORANGE, VERMILION, GREEN, GREY = "#0072B2", "#E69F00", "#D55E00", "#009E73", "#777777"
+# Okabe and Ito's palette, which colour-blind readers can tell apart. Each run has a marker of its own as well.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
+MARKERS = "o^vP<>Xp"
+_GREY = "#777777"
+_LOG_SPAN = 12
+
+Label = tuple[str, float, float]
 
 
-def pareto_png(run: Result) -> bytes:
-    figure = Figure(figsize=(9, 5.6), dpi=130)
-    canvas = FigureCanvasAgg(figure)
-    axes = figure.add_axes((0.08, 0.2, 0.89, 0.72))
-    axis, published = run.budget.axis, run.evidence == "published"
+def draw_fronts(runs: Sequence[Result], axis: str | None = None, others: Sequence[Label] = ()) -> Figure:
+    """One run in full detail, or several beside each other. `others` are published points of other methods."""
+    if not 1 <= len(runs) <= len(COLOURS):
+        raise InputError(f"One plot holds 1 to {len(COLOURS)} fronts, not {len(runs)}. Give fewer runs or devices.")
+    axis = axis or runs[0].budget.axis
+    figure = Figure(figsize=(9, 5.6 + 0.2 * (len(runs) - 1)), dpi=150, layout="constrained")
+    axes, labels, alone = figure.add_subplot(), list(others), len(runs) == 1
+    names = _names(runs)
+    for run, name, colour, marker in zip(runs, names, COLOURS, MARKERS, strict=False):
+        front = f"front ({run.trials[0].basis})"
+        labels += _draw_run(axes, run, axis, {"color": colour, "marker": marker}, front if alone else name, alone)
+    if others:
+        axes.plot(*[*zip(*others, strict=True)][1:], "X", color=COLOURS[3], label="other methods (published)")
+    _frame(axes, runs, axis)
+    # A legend lists a kind of mark once, in grey if several runs use it.
+    keys = dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
+    if not alone:
+        shared = {"choice": {"marker": "*", "markersize": 12}, "unreduced": {"marker": "o", "fillstyle": "none"}}
+        keys |= {name: Line2D([], [], color=_GREY, linestyle="", **style) for name, style in shared.items()}  # type: ignore[arg-type]
+    legend = figure.legend(
+        keys.values(),
+        keys,
+        loc="outside lower center",
+        ncols=(5 if len(keys) == 5 else 4) if alone else 2,
+        fontsize=8.5,
+    )
+    legend.set_frame_on(False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    with warnings.catch_warnings(action="ignore"):  # of glyphs in a name that the font lacks
+        figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    marks = [(x, y) for line in axes.lines if line.get_gid() == "marked" for x, y in np.asarray(line.get_xydata())]
+    place_labels(axes, labels, [*marks, *(label[1:] for label in others)])
+    return figure
+
+
+def render(figure: Figure, kind: str = "png") -> bytes:
+    file = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        figure.savefig(file, format=kind)
+    return file.getvalue()
+
+
+def _draw_run(axes: Any, run: Result, axis: str, look: dict[str, str], name: str, alone: bool) -> list[Label]:
+    # The trials hold the estimates, on which the front lies. Holdout scores are drawn apart, with their intervals.
     stored = {point.config: point for point in run.trials}
-    chosen, baseline = stored[run.chosen.config], stored[run.baseline.config]
+    chosen, baseline, front = stored[run.chosen.config], stored[run.baseline.config], front_of(run.trials, axis)
+    colour = look["color"]
 
     def xy(*points: Point) -> tuple[list[float], list[float]]:
         return [getattr(point, axis) for point in points], [getattr(point, run.measure) for point in points]
 
-    basis = "published" if published else "estimated"
-    axes.plot(*xy(*run.trials), ".", color="#BBBBBB", label=f"other settings ({basis})")
-    axes.plot(*xy(*run.front), "o:", color=BLUE, label=f"front ({basis})")
-    if rivals := [point for point in run.trials if point.label]:
-        axes.plot(*xy(*rivals), "s", color=GREEN, markersize=5, label="simple alternatives")
-    if confirmed := [(p, change) for p in run.trials if p is not baseline and (change := run.change(p))]:
-        level = getattr(baseline, run.measure)
-        x, y = [getattr(p, axis) for p, _ in confirmed], [level + change.value for _, change in confirmed]
+    def mark(points: Sequence[Point], label: str, **style: Any) -> None:
+        axes.plot(*xy(*points), **{"linestyle": ""} | style, label=label, gid="marked")
+
+    axes.plot(
+        *xy(*run.trials), ".", color=_GREY if alone else colour, alpha=0.35, mew=0, label="other settings" * alone
+    )
+    mark(front, name, linestyle=":", **look)
+    rivals = [point for point in run.trials if point.label and alone]
+    if rivals:
+        mark(rivals, "simple alternatives", marker="s", color=COLOURS[2], markersize=5)
+    shown = [point for point in run.trials if point is not baseline and (alone or point is chosen or point in front)]
+    if confirmed := [(point, change) for point in shown if (change := run.change(point))]:
+        x, y = xy(*(point for point, _ in confirmed))[0], [xy(baseline)[1][0] + c.value for _, c in confirmed]
         bars = [[max(0, c.value - c.low) for _, c in confirmed], [max(0, c.high - c.value) for _, c in confirmed]]
-        style: dict[str, Any] = {
-            "fmt": "D",
-            "color": ORANGE,
-            "markersize": 4,
-            "elinewidth": 1,
-            "alpha": 0.75,
-            "zorder": 1,
-        }
-        axes.errorbar(x, y, bars, **style, label="holdout (measured, 95% interval)")
-    axes.plot(*xy(baseline), "o", color=GREY, markersize=10, label="unreduced")
-    axes.plot(*xy(chosen), "*", color=VERMILION, markersize=17, label="choice")
+        style = {"fmt": "D", "color": COLOURS[4] if alone else colour, "markersize": 3.5, "elinewidth": 1, "zorder": 1}
+        axes.errorbar(x, y, bars, **style, alpha=0.7, label="holdout (measured, 95% interval)").lines[0].set_gid(
+            "marked"
+        )
+    if alone:
+        mark([baseline], "unreduced", marker="o", color=_GREY, markersize=10)
+    else:
+        mark([baseline], "", marker="o", color=colour, markersize=12, fillstyle="none")
+    accent = COLOURS[1] if alone else colour
+    mark([chosen], "choice" * alone, marker="*", color=accent, markersize=17, mec="white", mew=0.6, zorder=4)
     limit = run.costing.limits(run.budget).get(axis)
     if limit is not None and limit < 3 * getattr(baseline, axis):
-        axes.axvline(limit, color=VERMILION, linestyle="--", linewidth=1, label="budget")
+        axes.axvline(limit, color=accent, linestyle="--", linewidth=1, label="budget")
 
+    def label(point: Point) -> Label:
+        short = setting_name(run, point).replace(" ranker", "").replace(", l1 ", ", layers ").replace(", l2 ", "–")
+        return point.label or short, getattr(point, axis), getattr(point, run.measure)
+
+    named = {point.config: point for point in ([chosen, *front, *rivals] if alone else [chosen])}
+    return [label(point) for point in named.values() if point is not baseline]
+
+
+def _frame(axes: Any, runs: Sequence[Result], axis: str) -> None:
     name, unit = COSTS[axis]
-    axes.set_xlabel(
-        f"{name[0].upper()}{name[1:]}, {unit} (predicted, {run.costing.deployment.device.name})", parse_math=False
-    )
-    axes.set_ylabel(f"{run.data} score" if published else run.measure.capitalize())
-    axes.set_title(f"{run.model.rsplit('/', 1)[-1]} on {run.data}", loc="left", parse_math=False)
+    devices = {run.costing.deployment.device.name for run in runs}
+    place = f" for {devices.pop()}" if len(devices) == 1 and axis != "llm_tflops" else ""
+    measures = dict.fromkeys(f"{run.data} score" if run.evidence == "published" else run.measure for run in runs)
+    axes.set_xlabel(f"{_capital(name)}, {unit} (predicted{place})", parse_math=False)
+    axes.set_ylabel(_capital(" or ".join(measures)), parse_math=False)
+    if len(subjects := {_subject(run) for run in runs}) == 1:
+        axes.set_title(textwrap.fill(subjects.pop(), 80, max_lines=2), loc="left", parse_math=False)
+    costs = [getattr(point, axis) for run in runs for point in run.trials]
+    if max(costs) > _LOG_SPAN * min(costs):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
+    else:
+        axes.ticklabel_format(useOffset=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     axes.margins(x=0.07, y=0.08)
-    figure.legend(loc="lower center", ncols=4, frameon=False, fontsize=8.5)
-    labelled = list(dict.fromkeys([chosen, *run.front, *rivals]))
-    _label(axes, canvas, [(_short(run, p), *(each[0] for each in xy(p))) for p in labelled if p is not baseline])
-    file = io.BytesIO()
-    figure.savefig(file, format="png")
-    return file.getvalue()
 
 
-def _short(run: Result, point: Point) -> str:
-    name = setting_name(run, point).replace(" ranker", "").replace(", l1 ", ", layers ").replace(", l2 ", "–")
-    return point.label or name
+def _names(runs: Sequence[Result]) -> list[str]:
+    """Each run by what sets it apart from the others."""
+    facts = [
+        (_subject(run), each.device.name, each.target, f"batch {each.batch_size}", run.measure)
+        for run in runs
+        for each in [run.costing.deployment]
+    ]
+    differing = [column for column in zip(*facts, strict=True) if len(set(column)) > 1]
+    names = [textwrap.shorten(", ".join(column[n] for column in differing), 60) for n in range(len(runs))]
+    if len(set(names)) < len(runs):
+        names = [f"run {n + 1}" + f": {name}" * bool(name) for n, name in enumerate(names)]
+    return [f"{name} ({run.trials[0].basis})" for name, run in zip(names, runs, strict=True)]
 
 
-def _label(axes: Any, canvas: FigureCanvasAgg, labels: Sequence[tuple[Any, ...]]) -> None:
-    """Put each label at the nearest place where it covers no other label and no labelled point."""
-    axes.autoscale_view()
-    renderer, frame = canvas.get_renderer(), axes.bbox
-    taken = [Bbox([axes.transData.transform((x, y))] * 2).padded(8) for _, x, y in labels]
-    places = sorted(product((10, -10, 45, -45), range(-105, 106, 14)), key=lambda place: abs(complex(*place)))
-    for text, x, y in labels:
-        line = {"arrowstyle": "-", "color": "#999999", "linewidth": 0.5}
-        width, height = axes.text(x, y, text, fontsize=7.5).get_window_extent(renderer).size
-        axes.texts[-1].remove()
-        for dx, dy in places:
-            left, middle = np.add(axes.transData.transform((x, y)), (2 * dx, 2 * dy))
-            box = Bbox.from_bounds(left - width * (dx < 0), middle - height / 2, width, height).padded(3)
-            if frame.contains(*box.min) and frame.contains(*box.max) and not box.count_overlaps(taken):
-                break
-        taken.append(box)
-        side = {"ha": "left" if dx > 0 else "right", "va": "center", "arrowprops": line | {"relpos": (dx < 0, 0.5)}}
-        axes.annotate(text, (x, y), (2 * dx, 2 * dy), textcoords="offset pixels", fontsize=7.5, **side)
+def _subject(run: Result) -> str:
+    return f"{run.model.rsplit('/', 1)[-1]} on {'/'.join(run.data.rsplit('/', 2)[-2:])}"
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]

@@ -1,38 +1,47 @@
 """The files of a run folder that are made from its result."""
 
-import base64
 import csv
 import io
+from contextlib import suppress
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader
-
 from aim_tune.files import write_whole
-from aim_tune.report import wording
-from aim_tune.report.plot import pareto_png
+from aim_tune.report.page import page_html
+from aim_tune.report.plot import draw_fronts, render
 from aim_tune.search.folder import HOLDOUT, claimed
+from aim_tune.search.holdout import Holdout, load_holdout
 from aim_tune.search.result import Point, Result
+from analytic.errors import InputError
 
+PAGE = "report.html"
 _COSTS = ("llm_tflops", "roofline_ms", "prefill_ms", "vision_tflops", "ttft_ms", "kv_cache_gb", "memory_gb")
 
 
-def write_run(run: Result, folder: Path) -> None:
-    plot = pareto_png(run)
-    page = Environment(loader=PackageLoader("aim_tune.report", "."), autoescape=True).get_template("page.html")
+def write_run(run: Result, folder: Path, pictured: Holdout | None) -> None:
+    """The page shows the images of `pictured`, or none."""
     write_whole(folder / "aim_config.json", run.chosen.config.to_json())
     write_whole(folder / "trials.csv", _trials_csv(run))
-    write_whole(folder / "pareto.png", plot)
-    write_whole(folder / "report.html", page.render(run=run, wording=wording, plot=base64.b64encode(plot).decode()))
+    write_whole(folder / "pareto.png", write_page(run, folder / PAGE, pictured))
     write_whole(folder / "result.json", run.to_json())
 
 
-def write_copy(run: Result, folder: Path, origin: Path | None = None) -> None:
+def write_page(run: Result, path: Path, pictured: Holdout | None) -> bytes:
+    """Returns the plot that is in the page."""
+    figure = draw_fronts([run])
+    write_whole(path, page_html(run, figure, plot := render(figure), pictured))
+    return plot
+
+
+def write_copy(run: Result, folder: Path, origin: Path | None = None, images: bool = True) -> None:
     """Write a result that needed no measuring: the paper's, or another choice from the run at `origin`."""
     source = {"model": run.model, "data_hash": run.provenance.get("data_hash"), "measured_here": False}
     with claimed(folder, source | {key: run.provenance.get(key) for key in ("revision", "frames", "image_size")}):
+        pictured = None
         if origin is not None and (origin / HOLDOUT).is_file():
             write_whole(folder / HOLDOUT, (origin / HOLDOUT).read_bytes())
-        write_run(run, folder)
+            with suppress(InputError):  # a run is often chosen from again far from its data
+                pictured = load_holdout(folder) if images else None
+        write_run(run, folder, pictured)
 
 
 def _trials_csv(run: Result) -> str:

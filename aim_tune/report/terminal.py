@@ -35,8 +35,7 @@ def print_result(run: Result, next_steps: Sequence[str]) -> None:
         grid.add_row(name, _printable(text), style="bold" if name == "Choice" else None)
     console.print(grid, "", _table([("Predicted", "Unreduced", "Choice", "Gain"), *wording.savings(run)]))
     _print_notes(console, wording.notes(run))
-    for step in next_steps:
-        console.print(f"\n{step}", soft_wrap=True)
+    console.print("", *next_steps, sep="\n", soft_wrap=True)
 
 
 def print_comparison(config: AimConfig, comparison: Comparison, notes: Sequence[str]) -> None:

@@ -52,6 +52,8 @@ def run_decoder(
             # Labels that cover the media, as in training on the whole sequence, mark no answer.
             voters = voters | live & (torch.from_numpy(frames >= 0).to(live.device) & ~voters).any(1, keepdim=True)
             tokens, features = merge_prompt(embeds, _deepstack(kwargs), frames, live, voters, config.ratio)
+            if trunk is not None:
+                trunk.note_prompt(embeds, frames)
         if trunk is not None:
             trunk.merged = {config.ratio: (tokens, features)}
         kwargs["inputs_embeds"], deepstack = features[..., :width], features.split(width, dim=-1)[1:]

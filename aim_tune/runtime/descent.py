@@ -87,7 +87,7 @@ class Descent:
         if number < len(self.deepstack):
             hidden = hidden + take(self.deepstack[number], tokens.slot).to(hidden.device)
         if self.trunk is not None:
-            self.trunk.token_layers += hidden.shape[0] * hidden.shape[1]
+            self.trunk.note_layer(tokens)
             if number + 1 in self.trunk.forks:
                 self.trunk.keep(self.path[: number + 1], Stage(tokens, hidden, self.attention, self.scores))
         return hidden

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from aim_tune.reduce.attention import LayerAttention
+from aim_tune.runtime.families import Numbers
 from aim_tune.runtime.tokens import Tokens
 
 
@@ -35,6 +36,13 @@ class Trunk:
     @classmethod
     def forking_at(cls, depths: Iterable[int | None]) -> "Trunk":
         return cls(frozenset(depth for depth in depths if depth))
+
+    def note_prompt(self, embeds: Tensor, frames: Numbers) -> None:
+        """Called with the unmerged prompt, and each token's frame."""
+
+    def note_layer(self, tokens: Tokens) -> None:
+        """Called with the tokens of each layer that runs."""
+        self.token_layers += tokens.column.numel()
 
     def resume(self, path: Sequence[Hashable]) -> tuple[int, Stage | None]:
         """The deepest kept stage on `path`, which has one step for each layer. Other branches are forgotten."""

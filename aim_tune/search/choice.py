@@ -55,6 +55,12 @@ def select(run: Result, budget: Budget | None = None, device: str | None = None,
 
     `deployment` may change `target`, `batch_size`, `weight_bits` and `answer_tokens`.
     """
+    run = on_deployment(run, device, **deployment)
+    return decide(run if budget is None or budget.is_empty else replace(run, budget=budget))
+
+
+def on_deployment(run: Result, device: str | None = None, **deployment: Any) -> Result:
+    """The run with its trials costed for another deployment. The front and the choice are still the old ones."""
     if device is not None:
         deployment["device"] = find_device(device)
     costing = replace(run.costing, deployment=replace(run.costing.deployment, **deployment))
@@ -62,8 +68,7 @@ def select(run: Result, budget: Budget | None = None, device: str | None = None,
     if costing != run.costing:
         costs = costing.costs([point.config for point in trials])
         trials = [replace(point, **vars(costs[point.config])) for point in trials]
-    budget = run.budget if budget is None or budget.is_empty else budget
-    return decide(replace(run, budget=budget, costing=costing, trials=tuple(trials)))
+    return replace(run, costing=costing, trials=tuple(trials))
 
 
 def _worst_drop(run: Result, point: Point) -> float:

@@ -1,9 +1,9 @@
-"""The first held-out items of a run and the answers that it got, kept so that a server can be checked against them."""
+"""The first held-out items of a run and the answers that it got, kept for `verify` and for the page."""
 
 import base64
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,24 @@ KEPT_ITEMS = 128
 
 
 @dataclass(frozen=True)
+class TokenMap:
+    """What became of a grid of tokens that covers one picture. Both tables are [rows][columns]."""
+
+    frame: int
+    """Its index in the video, or 0."""
+    cropped: bool
+    """The grid covers only the central square."""
+    survivor: list[list[int]]
+    """A number that is shared by the tokens that were merged into one."""
+    last_layer: list[list[int]]
+
+
+@dataclass(frozen=True)
 class Holdout:
     items: tuple[Item, ...]
     texts: Mapping[AimConfig, Sequence[str]]
+    maps: Mapping[AimConfig, Mapping[int, Sequence[TokenMap]]] = field(default_factory=dict)
+    """For the choice, on a few of the items, by their places in `items`."""
 
     def answers(self, config: AimConfig) -> list[str] | None:
         """What `generate()` said to each item under `config`, if that setting was confirmed."""
@@ -36,6 +51,10 @@ class Holdout:
             "format_version": FORMAT_VERSION,
             "items": [_stored_item(item) for item in items],
             "answers": [{"config": c.to_dict(), "texts": list(texts[:KEPT_ITEMS])} for c, texts in self.texts.items()],
+            "maps": [
+                {"config": config.to_dict(), "items": {n: [*map(asdict, each)] for n, each in maps.items()}}
+                for config, maps in self.maps.items()
+            ],
             "media": media,
         }
         write_whole(folder / HOLDOUT, json.dumps(stored))
@@ -55,7 +74,11 @@ def load_holdout(folder: str | Path) -> Holdout:
             for row in stored["items"]
         ]
         texts = {AimConfig(**each["config"]): each["texts"] for each in stored["answers"]}
-        return Holdout(tuple(Item(**row) for row in items), texts)
+        maps = {
+            AimConfig(**each["config"]): {int(n): [TokenMap(**m) for m in own] for n, own in each["items"].items()}
+            for each in stored["maps"]
+        }
+        return Holdout(tuple(Item(**row) for row in items), texts, maps)
     except (json.JSONDecodeError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error}). Run the search's command again to rewrite it.") from error
 

@@ -7,17 +7,19 @@ from dataclasses import replace
 import numpy as np
 
 from aim_tune.config import AimConfig
+from aim_tune.data import Media
 from aim_tune.evaluate.compare import compare, percent
 from aim_tune.evaluate.measurements import Measurements, OutOfTime
 from aim_tune.evaluate.outcomes import Floats, Outcome
 from aim_tune.search.budget import Budget
 from aim_tune.search.choice import best_fitting, front_of
 from aim_tune.search.costing import Costing
-from aim_tune.search.holdout import Holdout
+from aim_tune.search.holdout import KEPT_ITEMS, Holdout
 from aim_tune.search.race import Race
 from aim_tune.search.result import Point, SearchScore
 
 CONFIRMED_NEIGHBOURS = 2
+MAPPED_ITEMS = 3
 _LEAST_SLOPE = 0.1
 
 
@@ -86,6 +88,7 @@ def confirm(
     measurements.deadline = deadline
     with suppress(OutOfTime):
         measurements.answers(holdout, configs, step)
+    measurements.deadline = float("inf")
     places = holdout[: measurements.measured("answer", holdout, configs)]
     answers = measurements.answers(places, configs)
 
@@ -108,3 +111,16 @@ def confirm(
         for point in points
     ]
     return trials, Holdout(tuple(items), texts)
+
+
+def with_maps(holdout: Holdout, places: Sequence[int], measurements: Measurements, config: AimConfig) -> Holdout:
+    """Add what `config` does to the tokens of a few different pictures. `places` are the holdout's in the slice."""
+    first: dict[Media, int] = {}
+    for number, item in enumerate(holdout.items[:KEPT_ITEMS]):
+        if len(item.media) == 1:
+            first.setdefault(item.media[0], number)
+    numbers = list(first.values())[:MAPPED_ITEMS]
+    if not (numbers and config.reduces):
+        return holdout
+    maps = measurements.token_maps([places[number] for number in numbers], config)
+    return replace(holdout, maps={AimConfig(**config.to_dict()): dict(zip(numbers, maps, strict=True))})

@@ -22,7 +22,7 @@ from aim_tune.search.budget import Budget
 from aim_tune.search.choice import decide
 from aim_tune.search.costing import Costing
 from aim_tune.search.folder import LEDGER, claimed
-from aim_tune.search.live import confirm, points_of
+from aim_tune.search.live import confirm, points_of, with_maps
 from aim_tune.search.race import TRIALS, Race
 from aim_tune.search.result import Result
 from aim_tune.search.space import Candidate, Pins, build_space
@@ -55,6 +55,7 @@ def run_search(
     storage: str | None,
     span: tuple[float, float],
     progress: Progress | None,
+    images: bool,
 ) -> Result:
     """`folder_for` makes the run folder's path from a name unique to this command. `span` is start and deadline."""
     data, crew = subject.data, Crew()
@@ -135,8 +136,10 @@ def run_search(
         )
         run = decide(run)
         if folder is not None:
+            runnable = next(p.config for p in points if p.config.to_dict() == run.chosen.config.to_dict())
+            holdout = with_maps(holdout, parts.holdout, measurements, runnable)
             crew.from_leader(lambda: holdout.save(folder))
-            crew.from_leader(lambda: write_run(run, folder))
+            crew.from_leader(lambda: write_run(run, folder, holdout if images else None))
         return run
 
 

@@ -133,3 +133,8 @@ class Result:
             raise InputError(f"Cannot read {path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
         except ValueError as error:
             raise InputError(f"Cannot read {path}: {error}") from error
+
+
+def folder_of(run: str | Path) -> Path:
+    """The folder of a run that is named by its folder or by its `result.json`."""
+    return Path(run) if Path(run).is_dir() else Path(run).parent

@@ -1,0 +1,99 @@
+"""`report.html`: one offline file. Python works everything out, and the page's script only shows and hides."""
+
+import base64
+import hashlib
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from aim_tune.report import wording
+from aim_tune.report.pictures import data_url, mapped_items, thumbnails
+from aim_tune.search.budget import COSTS, NothingFits
+from aim_tune.search.choice import select
+from aim_tune.search.holdout import Holdout
+from aim_tune.search.result import Point, Result
+
+TIME_PARTS = ("vision encoder", "merging", "ranking", "LLM prefill", "decoding")
+_BUDGET_FIELDS = {"ttft_ms": "ttft_ms", "prefill_ms": "ms", "llm_tflops": "tflops", "memory_gb": "memory_gb"}
+
+
+@dataclass(frozen=True)
+class Step:
+    """What is chosen from the budget `limit` upwards, until the next step."""
+
+    limit: float
+    run: Result
+
+
+def page_html(run: Result, figure: Figure, plot_png: bytes, holdout: Holdout | None) -> str:
+    """`figure` is the one that `plot_png` shows. Without `holdout` the page holds none of the user's images."""
+    axes, axis = figure.axes[0], run.budget.axis
+    to_page = axes.transData + figure.transFigure.inverted()
+
+    def spot(point: Point) -> tuple[float, float]:
+        """In percent of the plot, from its top left."""
+        x, y = to_page.transform((getattr(point, axis), getattr(point, run.measure)))
+        return round(100 * x, 2), round(100 * (1 - y), 2)
+
+    script = files("aim_tune.report").joinpath("page.js").read_text(encoding="utf-8")
+    low, high = axes.get_xlim()
+    scale = {
+        "low": low,
+        "high": high,
+        "log": axes.get_xscale() == "log",
+        "unit": COSTS[axis][1],
+        "budget": run.costing.limits(run.budget).get(axis, high),
+    }
+    environment = Environment(loader=PackageLoader("aim_tune.report", "."), autoescape=True, undefined=StrictUndefined)
+    return environment.get_template("page.html").render(
+        run=run,
+        wording=wording,
+        plot=data_url(plot_png, "png"),
+        frame=axes.get_position(),
+        scale=scale,
+        spot=spot,
+        stored={point.config: point for point in run.trials},
+        steps=budget_steps(run),
+        time_parts=time_parts,
+        layer_grid=layer_grid(run),
+        thumbnails=thumbnails(run, holdout) if holdout else {},
+        mapped=mapped_items(holdout) if holdout else [],
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def budget_steps(run: Result) -> list[Step]:
+    """The slider's answers, each from `select` with the run's limit on its axis replaced."""
+    axis, steps = run.budget.axis, list[Step]()
+    contenders = [point for point in (*run.trials, run.chosen) if point.finalist or point.label or point is run.chosen]
+    budget = replace(run.budget, fraction=None) if axis == "llm_tflops" else run.budget
+    for limit in sorted({getattr(point, axis) for point in contenders}):
+        with suppress(NothingFits):
+            again = select(run, replace(budget, **{_BUDGET_FIELDS[axis]: limit}))
+            if not steps or again.chosen.config != steps[-1].run.chosen.config:
+                steps.append(Step(limit, again))
+    return steps
+
+
+def time_parts(point: Point) -> dict[str, float]:
+    parts = (point.vision_ms, point.merge_ms, point.rank_ms, point.llm_ms, point.request_ms - point.ttft_ms)
+    return dict(zip(TIME_PARTS, parts, strict=True))
+
+
+def layer_grid(run: Result) -> dict[str, Any]:
+    """The best setting that was run with each l1 and l2."""
+    pruning = [point for point in run.trials if point.config.l1 is not None]
+    cells = {(point.config.l1, point.config.l2): point for point in sorted(pruning, key=lambda point: -point.loss)}
+    scores = [getattr(point, run.measure) for point in cells.values()]
+    return {
+        "cells": cells,
+        "l1": sorted({l1 or 0 for l1, _ in cells}),
+        "l2": sorted({l2 or 0 for _, l2 in cells}),
+        "low": min(scores, default=0),
+        "span": max(scores, default=0) - min(scores, default=0) or 1,
+    }

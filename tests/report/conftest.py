@@ -1,0 +1,28 @@
+import json
+
+import pytest
+
+from aim_tune import Budget, tune
+from tests.checkpoints import save_slice
+
+MARKUP = "</td><script>document.title = 'ran'</script><b>bold</b> $x^$"
+
+
+@pytest.fixture(scope="session")
+def run_folder(checkpoint, tmp_path_factory):
+    """A measured run whose questions, labels, categories and file names all look like markup."""
+    data = save_slice(tmp_path_factory.mktemp("data") / "<i>$a^$", media=12)
+    rows = [json.loads(line) for line in data.read_text().splitlines()]
+    for path in data.parent.glob("*.png"):
+        path.rename(path.with_name(f'"><u>{path.name}'))
+    changes = [
+        {"image": f'"><u>{row["image"]}', "question": MARKUP, "category": "<s>", "answer": "<q>"} for row in rows
+    ]
+    data.write_text("".join(json.dumps(row) + "\n" for row in changes[::2]))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AIM_TUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        folder = tmp_path_factory.mktemp("run")
+        tune(
+            checkpoint("idefics3"), data, budget=Budget(fraction=0.8), ratio=0.5, trials=8, dtype="float32", out=folder
+        )
+    return folder
