@@ -5,7 +5,6 @@ python -m studies.fronts DATA [--cells MODEL:WORKLOAD:ITEMS ...]
 
 import argparse
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,8 +23,7 @@ from aim_tune.search.space import Candidate, Pins, build_space
 from aim_tune.search.split import split
 from analytic.cost import Deployment
 from analytic.devices import find_device
-from studies.variants import VARIANTS
-from studies.workloads import FRACTIONS, LARGER, SMALL, costing_of, open_workload, parser_for
+from studies.workloads import FRACTIONS, LARGER, SMALL, costing_of, open_workload, parser_for, varied
 
 MODELS = {"256M": SMALL, "500M": LARGER}
 CELLS = [f"{model}:{load}" for model in MODELS for load in ("photos:400", "photos-5-tiles:96", "clips:72")]
@@ -92,7 +90,6 @@ def fixed(method: str, costing: Costing, budget: Budget) -> AimConfig | None:
 def run_cell(arguments: argparse.Namespace, cell: str) -> dict[str, list[Score | None]]:
     model, workload, count = cell.split(":")
     subject, measurements = open_workload(arguments, MODELS[model], workload, int(count))
-    pooled = open_workload(arguments, MODELS[model], workload, int(count), "pooling")[1]
     costing, parts = costing_of(subject, DEPLOYMENT, other_views=True), split(subject.data.items, 0)
     # A third searches and the rest judges, since here the judging is what needs the items.
     order, groups = parts.search + parts.holdout, groups_of(subject.data.items)
@@ -107,13 +104,14 @@ def run_cell(arguments: argparse.Namespace, cell: str) -> dict[str, list[Score |
         choices[method] = searched(measurements, search, costing, budgets, plain, arguments.trials)
         choices[method] += searched(measurements, search, costing, [timed], plain, arguments.trials // 3)
     reference = Outcome(*measurements.outcomes(holdout, [subject.unreduced])[0].T)
-    pooled.ledger.of("answer", subject.unreduced).update(measurements.ledger.of("answer", subject.unreduced))
     together = [config for method in METHODS if method != "pooling" for config in choices[method] if config]
     measurements.outcomes(holdout, list(dict.fromkeys(together)))
 
     def score(method: str, config: AimConfig) -> Score:
-        with VARIANTS[method]() if method == "pooling" else nullcontext():
-            own = Outcome(*(pooled if method == "pooling" else measurements).outcomes(holdout, [config])[0].T)
+        if method == "pooling":
+            own = varied(measurements, method, holdout, config)
+        else:
+            own = Outcome(*measurements.outcomes(holdout, [config])[0].T)
         change = paired_interval(own.score - reference.score, groups[holdout])
         expected = 100 * float(np.mean(own.right - reference.right))
         return Score(config, costing.cost(config).llm_tflops / whole.llm_tflops, change, expected)

@@ -8,11 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from aim_tune import AimConfig
-from aim_tune.evaluate.outcomes import Floats, Outcome
+from aim_tune.evaluate.outcomes import Outcome
 from aim_tune.evaluate.paired import groups_of, paired_interval
 from aim_tune.report.wording import interval_text
-from studies.variants import VARIANTS
-from studies.workloads import SMALL, costing_of, open_workload, parser_for
+from studies.workloads import SMALL, costing_of, open_workload, parser_for, varied
 
 
 def main() -> None:
@@ -23,8 +22,7 @@ def main() -> None:
     places, groups, costing = range(len(subject.data.items)), groups_of(subject.data.items), costing_of(subject)
     whole = costing.cost(subject.unreduced).llm_tflops
 
-    def show(name: str, config: AimConfig, own: Floats, plain: Floats) -> None:
-        new, old = Outcome(*own.T), Outcome(*plain.T)
+    def show(name: str, config: AimConfig, new: Outcome, old: Outcome) -> None:
         print(
             f"{name:<20} {config!s:<62} {costing.cost(config).llm_tflops / whole:.2f}  "
             f"accuracy {100 * np.mean(new.score):.1f} "
@@ -38,29 +36,19 @@ def main() -> None:
         ends = [replace(config, l2=l2, floor=floor) for l2 in range((config.l1 or 0) + 1, 32)]
         return [each for each in ends if costing.cost(each).llm_tflops <= costing.cost(config).llm_tflops][-1]
 
-    paper = [
-        AimConfig(1.0, 2, 26, image_size=512),
-        AimConfig(1.0, 7, 20, image_size=512),
-        AimConfig(0.5, 7, 26, image_size=512),
-    ]
+    paper = [AimConfig(ratio, l1, 24, image_size=512) for ratio, l1 in ((1.0, 2), (1.0, 8), (0.5, 8))]
     asked = [replace(config, ranker="question") for config in paper]
     pairs = [("question ranker", *pair) for pair in zip(asked, paper, strict=True)]
     pairs += [(f"{name} ranker", replace(paper[1], ranker=name), paper[1]) for name in ("last-token", "random")]
-    pairs += [("floor", at_cost_of(config, 0.25), config) for config in asked[:2]]
-    configs = list(dict.fromkeys(config for _, *pair in pairs for config in pair))
-    outcomes = dict(zip(configs, measurements.outcomes(places, configs), strict=True))
+    pairs += [("floor", at_cost_of(config, 0.25), config) for config in asked[1:]]
+    merged = AimConfig(0.25, image_size=512)
+    configs = list(dict.fromkeys([merged, *(config for _, *pair in pairs for config in pair)]))
+    outcomes = {c: Outcome(*each.T) for c, each in zip(configs, measurements.outcomes(places, configs), strict=True)}
     print("Measured: the knob, the setting, its share of the FLOPs, and the change from the setting without the knob")
     for name, config, plain in pairs:
         show(name, config, outcomes[config], outcomes[plain])
-
-    merges = [AimConfig(ratio, image_size=512) for ratio in (0.375, 0.25)]
     for name in ("size-weighted", "original-positions"):
-        other = open_workload(arguments, SMALL, "photos", arguments.items, name)[1]
-        other.ledger.of("answer", subject.unreduced).update(measurements.ledger.of("answer", subject.unreduced))
-        with VARIANTS[name]():
-            varied = other.outcomes(places, merges)
-        for row in zip(merges, varied, measurements.outcomes(places, merges), strict=True):
-            show(name, *row)
+        show(name, merged, varied(measurements, name, places, merged), outcomes[merged])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""The AIM paper's cost columns beside ours, and LLM-Viewer's outputs beside ours.
+"""The AIM paper's cost columns and LLM-Viewer's outputs beside ours, and the paper's Figure 1.
 
-python -m studies.paper_costs DATA_FOLDER
+python -m studies.paper_costs DATA [--figure FILE.png]
 """
 
 import time
@@ -12,6 +12,8 @@ from typing import Any
 import pandas as pd
 import typer
 
+from aim_tune import Budget, tune
+from aim_tune.report.plot import draw_fronts, render
 from analytic.cost import Cost, Deployment, cost_of, predict
 from analytic.devices import find_device
 from analytic.presets import PRESETS
@@ -65,7 +67,15 @@ def sweep_seconds() -> tuple[int, float]:
     return len(settings), time.perf_counter() - start
 
 
-def main(data: Path) -> None:
+def figure_1(data: Path) -> bytes:
+    rivals = pd.read_csv(data / "paper" / "results.csv").query("table == 1")
+    names = rivals.method.map({"fastv": "FastV", "prumerge": "PruMerge"})
+    points = list(zip(names, rivals.tflops, rivals.score, strict=True))
+    return render(draw_fronts([tune(budget=Budget(tflops=15))], others=points))
+
+
+def main(data: Path, figure: Path = Path("paper-figure-1.png")) -> None:
+    figure.write_bytes(figure_1(data))
     paper, viewer = paper_table(data), llm_viewer_table(data)
     shown = ["table", "model", "frames", "ratio", "l1", "l2", "tflops", "our_tflops", "prefill_ms", "our_ms", "follows"]
     print("Published (tflops, prefill_ms) and predicted (our_*), on an A100-40GB:\n")

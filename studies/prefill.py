@@ -19,11 +19,13 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from aim_tune import AimConfig, apply
+from aim_tune.evaluate.loading import DTYPES, choose_dtype
 from aim_tune.runtime import decoder
 from aim_tune.runtime.descent import Descent
 from studies.masking import masked_prefill
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+DTYPE = DTYPES[choose_dtype(None)]
 SMALL = dict(hidden_size=576, intermediate_size=1536, num_attention_heads=9, num_key_value_heads=3, vocab_size=49280)
 QWEN2_7B = dict(
     hidden_size=3584, intermediate_size=18944, num_attention_heads=28, num_key_value_heads=4, vocab_size=152128
@@ -69,8 +71,8 @@ class Bench:
         )
         torch.manual_seed(0)
         with DEVICE:
-            self.model = AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16).eval()
-            self.frames = torch.randn(load.batch, load.frames, load.side**2, load.llm["hidden_size"]).bfloat16()
+            self.model = AutoModelForImageTextToText.from_config(config, dtype=DTYPE).eval()
+            self.frames = torch.randn(load.batch, load.frames, load.side**2, load.llm["hidden_size"]).to(DTYPE)
             self.text = torch.randint(10, 1000, (load.batch, load.text_tokens))
             placeholders = torch.full((load.batch, load.frames * load.side**2), VIDEO_TOKEN)
         self.ids = torch.cat([placeholders, self.text], dim=1)
@@ -181,7 +183,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS))
     names = parser.parse_args().workloads or [n for n in WORKLOADS if DEVICE.type == "cuda" or n != "llava-ov-7b"]
     hardware = torch.cuda.get_device_name() if DEVICE.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
-    print(f"{hardware}, bfloat16, torch {torch.__version__}")
+    print(f"{hardware}, {DTYPE}, torch {torch.__version__}")
     for name in names:
         report(name, WORKLOADS[name])
 

@@ -12,11 +12,12 @@ import optuna
 from aim_tune import AimConfig, Budget
 from aim_tune.evaluate.outcomes import Floats, Outcome
 from aim_tune.evaluate.paired import groups_of, paired_interval
+from aim_tune.search.costing import Costing
 from aim_tune.search.race import TRIALS, Race, Signal, blended
 from aim_tune.search.space import thin_out
 from studies.workloads import FRACTIONS, SMALL, costing_of, open_workload, parser_for
 
-RATIOS, STARTS, ENDS = (0.25, 0.5, 0.75, 1.0), (2, 7, 12, 17, 22), (8, 14, 20, 26, 32)
+RATIOS, STARTS, ENDS = (0.25, 0.5, 0.75, 1.0), (2, 8, 15, 22), (9, 16, 24, 31)
 MERGE_ONLY = (1.0, 0.875, 0.75, 0.625, 0.5, 0.375, 0.25, 0.125)
 SIGNALS: dict[str, Signal] = {
     "accuracy": lambda own, unreduced: unreduced.score - own.score,
@@ -26,13 +27,23 @@ SIGNALS: dict[str, Signal] = {
 }
 
 
+def grid_shares(costing: Costing) -> dict[AimConfig, float]:
+    """The table's settings, the unreduced one first, each with its share of the FLOPs."""
+    grid = [AimConfig(ratio, image_size=512) for ratio in MERGE_ONLY]
+    grid += [AimConfig(r, l1, l2, image_size=512) for r in RATIOS for l1 in STARTS for l2 in ENDS if l1 < l2]
+    flops = costing.table(grid)["llm_tflops"]
+    shares = zip(grid, flops / flops[0], strict=True)
+    return {config: share for config, share in shares if config.l1 is None or share <= max(FRACTIONS)}
+
+
 def plain_loop(scores: dict[AimConfig, float], fitting: set[AimConfig], seed: int) -> AimConfig:
     """Sixty TPE trials on accuracy, with the budget as a constraint."""
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
     best: dict[AimConfig, float] = {}
     for _ in range(60):
         trial = study.ask()
-        l1, l2 = trial.suggest_int("l1", 2, 27, step=5), trial.suggest_int("l2", 8, 32, step=6)
+        l1 = (*STARTS, ENDS[-1])[trial.suggest_int("l1", 0, len(STARTS))]
+        l2 = ENDS[trial.suggest_int("l2", 0, len(ENDS) - 1)]
         ratio = trial.suggest_float("ratio", 0.125, 1.0, step=0.125)
         prunes = l1 in STARTS and l1 < l2 and ratio in RATIOS
         config = AimConfig(ratio, l1, l2, image_size=512) if prunes else AimConfig(ratio, image_size=512)
@@ -60,11 +71,7 @@ def main() -> None:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     subject, measurements = open_workload(arguments, SMALL, "photos")
     costing, items = costing_of(subject), subject.data.items
-    grid = [AimConfig(ratio, image_size=512) for ratio in MERGE_ONLY]
-    grid += [AimConfig(r, l1, l2, image_size=512) for r in RATIOS for l1 in STARTS for l2 in ENDS if l1 < l2]
-    flops = costing.table(grid)["llm_tflops"]
-    share = {config: each / flops[0] for config, each in zip(grid, flops, strict=True)}
-    grid = [config for config in grid if config.l1 is None or share[config] <= max(FRACTIONS)]
+    grid = list(share := grid_shares(costing))
     table = measurements.outcomes(range(len(items)), grid)
     score = dict(zip(grid, table[..., Outcome._fields.index("score")], strict=True))
     numbers = groups_of(items)

@@ -1,16 +1,21 @@
-"""Other ways to merge, swapped into the runtime for a comparison. None of them is part of the product."""
+"""Other ways to merge and prune, swapped into the runtime for a comparison. None of them is part of the product."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from math import isqrt
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from aim_tune.reduce import merge
+from aim_tune.reduce.prune import best_visual
 from aim_tune.runtime import decoder, tokens
+from aim_tune.runtime.descent import Descent
+from aim_tune.runtime.families import Numbers
 
 
 def _pool(frames: Tensor, keep: int, match_width: int) -> tuple[Tensor, Tensor]:
@@ -42,8 +47,26 @@ def _own_positions(*arguments: Any, number: Callable[..., Tensor] = decoder._pos
     return number(*others, True)
 
 
+def _one_frame(*arguments: Any, find: Callable[..., Numbers] = decoder.find_frames) -> Numbers:
+    frames = find(*arguments)
+    return np.where(frames < 0, -1, np.arange(len(frames))[:, None])
+
+
+def _cut_text_too(descent: Descent, number: int, cut: Callable[..., Tensor] = Descent._cut) -> Tensor:
+    """As many tokens go, but the worst of the whole prompt. Its last token stays, to give the answer."""
+    held = descent.tokens
+    assert descent.attention is not None
+    open_to_cut = held.voters & (held.voters.cumsum(dim=1) < held.voters.sum(dim=1, keepdim=True))
+    counts = torch.tensor(held.visual_counts, device=held.live.device)
+    worst = best_visual(-descent._rank(descent.attention), open_to_cut, held.ordinal, counts)
+    descent.tokens = replace(held, visual=worst)
+    return cut(descent, number)
+
+
 VARIANTS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "pooling": lambda: patch.object(tokens, "merge", _pool),
     "size-weighted": lambda: patch.object(tokens, "merge", _weighted),
     "original-positions": lambda: patch.object(decoder, "_positions", _own_positions),
+    "across-frames": lambda: patch.object(decoder, "find_frames", _one_frame),
+    "text-too": lambda: patch.object(Descent, "_cut", _cut_text_too),
 }

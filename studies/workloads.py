@@ -1,19 +1,23 @@
 """The public slices and small models that the accuracy studies share, and where their measurements are kept."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest.mock import patch
 
 from aim_tune import AimConfig
 from aim_tune.data import Slice, read_slice
 from aim_tune.evaluate.ledger import Ledger
 from aim_tune.evaluate.measurements import Measurements
+from aim_tune.evaluate.outcomes import Outcome
 from aim_tune.evaluate.subject import Subject
 from aim_tune.model_files import read_model
 from aim_tune.search.costing import Costing
 from aim_tune.search.views import views_of
 from analytic.cost import Deployment
 from analytic.devices import find_device
+from studies.variants import VARIANTS
 
 SMALL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 LARGER = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
@@ -48,15 +52,30 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
 
 
 def open_workload(
-    arguments: argparse.Namespace, model: str, name: str, limit: int | None = None, variant: str = "aim"
+    arguments: argparse.Namespace, model: str, name: str, limit: int | None = None
 ) -> tuple[Subject, Measurements]:
     """The first `limit` items, with all that earlier studies have measured on them."""
     workload = WORKLOADS[name]
     subject = Subject.of(read_model(model), workload.read(arguments.data, limit), workload.view)
     arguments.out.mkdir(parents=True, exist_ok=True)
-    ledger = Ledger(path := arguments.out / f"{model.split('/')[1]}.{name}.{variant}.jsonl")
+    return subject, subject.measurements(_ledger(arguments.out / f"{model.split('/')[1]}.{name}.{subject.dtype}.jsonl"))
+
+
+def varied(measurements: Measurements, variant: str, places: Sequence[int], config: AimConfig) -> Outcome:
+    """Outcomes, a column for each field, with a variant swapped in. They are kept in a ledger of their own."""
+    measurements.answers(places, [measurements.unreduced])
+    stock = measurements.ledger
+    assert stock.path is not None
+    own = _ledger(stock.path.with_suffix(f".{variant}.jsonl"))
+    own.of("answer", measurements.unreduced).update(stock.of("answer", measurements.unreduced))
+    with VARIANTS[variant](), patch.object(measurements, "ledger", own):
+        return Outcome(*measurements.outcomes(places, [config])[0].T)
+
+
+def _ledger(path: Path) -> Ledger:
+    ledger = Ledger(path)
     ledger.recall(Ledger.read(path))
-    return subject, subject.measurements(ledger)
+    return ledger
 
 
 def costing_of(subject: Subject, deployment: Deployment | None = None, other_views: bool = False) -> Costing:
