@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from aim_tune.files import write_whole
 from analytic.errors import InputError
 
 DEFAULT_GB = 50.0
+_DRAFT_SECONDS = 3600
 
 
 class FeatureStore:
@@ -56,10 +58,12 @@ class FeatureStore:
 
     def _files(self) -> list[tuple[int, int, Path]]:
         files = []
-        for path in self.folder.iterdir():  # with the drafts that killed runs have left
+        for path in self.folder.iterdir():
             with suppress(FileNotFoundError):  # another run has just evicted it
                 status = path.stat()
-                files.append((status.st_mtime_ns, status.st_size, path))
+                # A fresh draft is another run's, in the middle of a write. An old one was left by a kill.
+                if path.suffix == ".safetensors" or status.st_mtime < time.time() - _DRAFT_SECONDS:
+                    files.append((status.st_mtime_ns, status.st_size, path))
         return files
 
     def _path(self, key: str) -> Path:

@@ -143,12 +143,17 @@ def test_smolvlms_separators_and_timestamps_are_counted(visual):
     files = read_model("HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
     processor = hf.AutoProcessor.from_pretrained(files.source)
     frames = np.full((visual.frames or 1, visual.height, visual.width, 3), 200, np.uint8)
+
+    def chat(*media):
+        return processor.apply_chat_template([{"role": "user", "content": [*media, {"type": "text", "text": "What?"}]}])
+
     if visual.frames:
         metadata = [VideoMetadata(4, 1.0, duration=4, frames_indices=[0, 1, 2, 3])]
-        inputs = processor(text=["<video>"], videos=[[frames]], video_metadata=metadata, do_sample_frames=False)
+        text = chat({"type": "video"})
+        inputs = processor(text=[text], videos=[[frames]], video_metadata=metadata, do_sample_frames=False)
     else:
-        inputs = processor(text=["<image>"], images=[[frames[0]]])
-    request = request_for(files.shape, [visual], 0, None)
+        inputs = processor(text=[chat({"type": "image"})], images=[[frames[0]]])
+    request = request_for(files.shape, [visual], len(processor.tokenizer.encode(chat())), None)
     assert sum(request.frames) + request.text_tokens == len(inputs["input_ids"][0])
 
 

@@ -38,3 +38,13 @@ def test_runs_that_write_and_evict_at_once_read_whole_entries_or_none(monkeypatc
 
     with ThreadPoolExecutor(3) as pool:
         assert min(pool.map(run, range(3))) > 0
+
+
+def test_eviction_spares_another_runs_draft_but_not_a_stale_one(monkeypatch):
+    monkeypatch.setenv("AIM_TUNE_CACHE_GB", "0")
+    store = FeatureStore()
+    for name in (".fresh.part", ".stale.part"):
+        (store.folder / name).write_bytes(b"x")
+    os.utime(store.folder / ".stale.part", (0, 0))
+    store.put("a", {"x": torch.zeros(1)})
+    assert [path.name for path in store.folder.iterdir()] == [".fresh.part"]

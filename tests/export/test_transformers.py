@@ -9,6 +9,7 @@ import torch
 import transformers as hf
 
 from aim_tune import AimConfig, apply, prepare
+from aim_tune.evaluate.loading import choose_dtype
 from aim_tune.export.write import export_run
 from aim_tune.search.holdout import load_holdout
 from tests.checkpoints import noise_image, noise_png, noise_video, save_checkpoint
@@ -99,8 +100,7 @@ def test_nothing_loads_it_unreduced(exported, loader):
 def test_it_takes_a_copy_of_its_model_and_no_other(exported, checkpoint, tmp_path, monkeypatch, caplog):
     copy = shutil.copytree(checkpoint("qwen2_5_vl"), tmp_path / "copy", copy_function=shutil.copyfile)
     monkeypatch.setenv("AIM_TUNE_MODEL", str(copy))
-    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
-    with caplog.at_level(logging.WARNING, "transformers"):
+    with caplog.at_level(logging.WARNING, "aim_tune"):
         load(exported)
     assert "ratio 0.5, l1 2, l2 5, question ranker, 4 frames, 32 px" in caplog.text
 
@@ -131,15 +131,15 @@ def test_a_model_that_changed_after_tuning_is_not_exported(run_of, tmp_path, com
 def test_transformers_serve_passes_with_the_export_and_fails_without(run_of, tmp_path, command):
     run = run_of(SMOLVLM, None, limit=8, image_size=512, ratio=0.5, l1=8, l2=24, floor=0.0, ranker="question")
     folder = export_run(run, out=tmp_path / "it's an export").folder
-    with serving([folder / "serve.sh"], tmp_path / "export.log") as url:
+    dtype = ["--dtype", choose_dtype(None)]  # a CPU that emulates 16 bits is eight times slower in them
+    with serving([folder / "serve.sh", *dtype], tmp_path / "export.log") as url:
         code, output, errors = command("verify", run, "--url", url, "--concurrency", 2, "--json")
     verdict = json.loads(output or "{}")
     assert code == 0, output + errors
     assert verdict["layers"]["measured"] == [32] * 8 + list(range(30, 0, -2)) + [0] * 7
     assert verdict["items"] == len(load_holdout(run).items)
     assert (tmp_path / "export.log").read_text().count("Serving the tuned setting") == 1
-    print(output)
 
-    with serving(["transformers", "serve", SMOLVLM, "--host", "127.0.0.1"], tmp_path / "stock.log") as url:
+    with serving(["transformers", "serve", SMOLVLM, *dtype, "--host", "127.0.0.1"], tmp_path / "stock.log") as url:
         code, output, errors = command("verify", run, "--url", url, "--timeout", 300)
     assert (code, "The server is unreduced" in output) == (1, True), output + errors

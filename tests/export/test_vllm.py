@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers.processors import TemplateProcessing
 
 from aim_tune import AimConfig, apply, prepare
+from aim_tune.evaluate.loading import choose_dtype
 from aim_tune.export.plugin.families import FAMILIES
 from aim_tune.export.write import export_run
 from tests.checkpoints import _processor, noise_png, noise_video
@@ -147,12 +148,12 @@ def test_vllm_does_not_start_with_what_was_not_measured(family, message, tiny_re
 
 @pytest.fixture
 def real_run(run_of):
-    return run_of(SMOLVLM, None, limit=24, image_size=512, ratio=0.25, target="vllm", dtype="bfloat16")
+    return run_of(SMOLVLM, None, limit=24, image_size=512, ratio=0.25, target="vllm")
 
 
 def api_server(written, *words):
     """The CPU build's own `vllm serve` does not start, so its server is run as a module."""
-    more = [*SMALL, "--skip-mm-profiling", "--dtype", "bfloat16"]
+    more = [*SMALL, "--skip-mm-profiling", "--dtype", choose_dtype(None)]
     return [PYTHON, "-m", "vllm.entrypoints.openai.api_server", "--model", *written.serve[2:5], *words, *more]
 
 
@@ -173,7 +174,6 @@ def test_the_exported_server_passes(real_run, tmp_path, command):
         assert {count["unreduced"] - count["predicted"] for count in verdict["media_tokens"]} == {64 - 16}
     assert float(hits[1]) > 0
     assert log.read_text().count("Serving the tuned setting") == 1
-    print(*(output for _, output, _ in checks))
 
 
 @pytest.mark.real_model
@@ -182,4 +182,3 @@ def test_the_stock_server_fails(real_run, tmp_path, command):
     with serving(api_server(export_run(real_run), *size), tmp_path / "log") as url:
         code, output, errors = command("verify", real_run, "--url", url)
     assert (code, "The server is unreduced" in output) == (1, True), output + errors
-    print(output)

@@ -1,4 +1,4 @@
-"""The contract on real SmolVLM weights in bfloat16."""
+"""The contract on real SmolVLM weights. Video, which costs more, is in bfloat16 only where that is native."""
 
 import pytest
 import torch
@@ -18,15 +18,15 @@ def best_device():
 
 
 @pytest.mark.parametrize(
-    ("name", "kind", "view"),
+    ("name", "kind", "view", "dtype"),
     [
-        ("HuggingFaceTB/SmolVLM-256M-Instruct", "image", dict(image_size=512)),
-        ("HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "video", dict(frames=2)),
+        ("HuggingFaceTB/SmolVLM-256M-Instruct", "image", dict(image_size=512), "bfloat16"),
+        ("HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "video", dict(frames=2), None),
     ],
 )
-def test_real_weights_keep_the_contract_and_their_answers(name, kind, view):
+def test_real_weights_keep_the_contract_and_their_answers(name, kind, view, dtype):
     data, unreduced, config = demo_slice(kind, limit=3), AimConfig(**view), AimConfig(0.75, 16, 28, "question", **view)
-    evaluator = Subject.of(read_model(name), data, unreduced, "bfloat16").measurements().evaluator
+    evaluator = Subject.of(read_model(name), data, unreduced, dtype).measurements().evaluator
     model, item = evaluator.model, data.items[0]
     inputs = evaluator.features.batch([item], unreduced)
     plain = prepare(evaluator.prompts.processor, conversation(item.media, item.question), config)

@@ -51,7 +51,7 @@ class AimModel(_Loader):
         model._aim_context = apply(model, manifest.config)
         model._aim_context.__enter__()
         answer_probes(model, manifest)
-        logging.getLogger("transformers.aim").warning("%s", manifest)  # the lowest level that is shown by default
+        logging.getLogger("aim_tune").warning("%s", manifest)  # the lowest level that is shown by default
         return loaded
 
 
