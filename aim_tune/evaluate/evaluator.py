@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from aim_tune.config import AimConfig
 from aim_tune.data import Item
 from aim_tune.evaluate.features import Features
+from aim_tune.evaluate.loading import end_tokens
 from aim_tune.evaluate.outcomes import ALTERNATIVES, FORCED_TOKENS, Answer, Judge, Outcome
 from aim_tune.evaluate.prompts import Prompts
 from aim_tune.runtime.patch import patched
@@ -31,8 +32,7 @@ class Evaluator:
         self.batch_tokens = _batch_tokens(model, prompts)
         self.token_layers = 0
         """The work of all teacher-forced passes: tokens, padding included, summed over the layers that ran."""
-        ends = model.generation_config.eos_token_id
-        self.ends = {prompts.processor.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+        self.ends = end_tokens(model, prompts.processor)
 
     def generate(self, items: Sequence[Item], config: AimConfig) -> list[Answer]:
         """Greedy answers."""
@@ -87,7 +87,7 @@ class Evaluator:
                 repetition_penalty=1.0,
                 use_cache=True,
                 cache_implementation="dynamic",
-                eos_token_id=sorted(self.ends),
+                eos_token_id=self.ends,
                 pad_token_id=self.features.pad_id,
                 logits_processor=[note_alternatives],
             )

@@ -65,5 +65,11 @@ def load_model(files: ModelFiles, dtype: str) -> Any:
     return model.eval()
 
 
+def end_tokens(model: Any, processor: Any) -> list[int]:
+    """The tokens that end an answer. Some generation configs leave out the tokenizer's own."""
+    ends = model.generation_config.eos_token_id
+    return sorted({processor.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None})
+
+
 def _revision(files: ModelFiles) -> dict[str, str | None]:
     return {} if files.folder else {"revision": files.revision}

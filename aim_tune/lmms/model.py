@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from aim_tune.config import AimConfig
 from aim_tune.data.video import probe_video
-from aim_tune.evaluate.loading import choose_dtype, load_model, load_processor
+from aim_tune.evaluate.loading import choose_dtype, end_tokens, load_model, load_processor
 from aim_tune.export.points import load_measured
 from aim_tune.inputs import prepare
 from aim_tune.model_files import ModelFiles, read_model
@@ -75,6 +75,7 @@ class AimModel(lmms):
             repetition_penalty=options.get("repetition_penalty", 1.0),
             do_sample=samples,
             use_cache=True,
+            eos_token_id=end_tokens(self.model, self.processor),
             **{name: options[name] for name in ("temperature", "top_p", "top_k") if samples and name in options},
         )[0, inputs["input_ids"].shape[1] :]
         text = self.processor.tokenizer.decode(sequence, skip_special_tokens=True).lstrip()

@@ -77,6 +77,7 @@ def test_a_fragmented_file_is_read_to_its_end(tmp_path):
 
 
 @pytest.mark.parametrize("degrees", [90, 180, -90])
+@pytest.mark.skipif(not hasattr(av.VideoStream, "set_display_rotation"), reason="this PyAV cannot write the file")
 def test_rotation_metadata_is_applied(tmp_path, degrees):
     plain = load_frames(probe_video(write(tmp_path / "plain.mp4", range(6)), "plain"), 1).frames[0]
     media = probe_video(write(tmp_path / "turned.mp4", range(6), rotation=degrees), "turned")

@@ -55,8 +55,9 @@ def lmms_eval(run, folder):
 
 
 def test_videos_get_the_tuners_answers(run_of, checkpoint, tmp_path):
-    run = run_of(checkpoint("llava_onevision"), "video", ratio=0.5, l1=1, l2=3, floor=0.0, frames=4)
-    assert Result.load(run).chosen.holdout.agreement < 100  # or the unreduced model would pass as well
+    run = run_of(checkpoint("qwen2_vl"), "video", ratio=0.5, l1=1, l2=3, floor=0.0, frames=4)
+    result, holdout = Result.load(run), load_holdout(run)
+    assert holdout.answers(result.chosen.config) != holdout.answers(result.baseline.config)  # or both would pass
     assert lmms_eval(run, tmp_path) == 1
 
 
