@@ -1,20 +1,15 @@
 """The search's time and LLM work beside a plain Optuna loop's, from a cold feature cache.
 
-python -m studies.search_speed DATA [photos] [clips] [free-form] [scale]
+python -m studies.search_speed DATA [photos] [clips] [free-form]
 """
 
 import os
 import random
-import resource
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from multiprocessing import get_context
 from pathlib import Path
 from unittest.mock import patch
-
-from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
 from aim_tune import AimConfig, Budget, Result, apply, prepare, tune
 from aim_tune.data import Slice
@@ -83,33 +78,9 @@ def compare(name: str, model: str, data: Slice, view: AimConfig) -> None:
     )
 
 
-def scaled_run(model: str, items: int) -> tuple[float, float]:
-    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, AIM_TUNE_CACHE=folder):
-        start = time.perf_counter()
-        tune(model, budget=BUDGET, limit=items, image_size=64)
-        return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-
-
-def scale() -> None:
-    """A random model that costs almost nothing, so that any growth is the tuner's own."""
-    config, processor = AutoConfig.from_pretrained(SMALL), AutoProcessor.from_pretrained(SMALL, image_seq_len=16)
-    config.text_config.update(dict(num_hidden_layers=4, hidden_size=18, head_dim=2, intermediate_size=32))
-    config.vision_config.update(
-        dict(num_hidden_layers=1, hidden_size=24, intermediate_size=32, image_size=64, patch_size=4)
-    )
-    processor.image_processor.max_image_size = {"longest_edge": 64}
-    with tempfile.TemporaryDirectory() as folder:
-        AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
-        processor.save_pretrained(folder)
-        for items in (200, 2000):
-            with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                seconds, peak_mb = process.submit(scaled_run, folder, items).result()
-            print(f"scale: {items} items, {seconds:.0f} s, peak {peak_mb:.0f} MB", flush=True)
-
-
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("parts", nargs="*", default=["photos", "clips", "free-form", "scale"])
+    parser.add_argument("parts", nargs="*", default=["photos", "clips", "free-form"])
     arguments = parser.parse_args()
     photos, clips = WORKLOADS["photos"], WORKLOADS["clips"]
     data = photos.read(arguments.data, 200)
@@ -119,7 +90,6 @@ def main() -> None:
         "photos": lambda: compare("photos", SMALL, data, photos.view),
         "clips": lambda: compare("clips", SMALL, clips.read(arguments.data), clips.view),
         "free-form": lambda: compare("free-form", SMALL, replace(data, items=tuple(free)), photos.view),
-        "scale": scale,
     }
     for part in arguments.parts:
         parts[part]()

@@ -35,7 +35,7 @@ class Evaluator:
         self.ends = end_tokens(model, prompts.processor)
 
     def generate(self, items: Sequence[Item], config: AimConfig) -> list[Answer]:
-        """Greedy answers."""
+        """Greedy answers. Under reduction, they come with the likeliest tokens of the first step only."""
         return self._in_batches(items, config.view, lambda batch: self._generate(batch, config))
 
     def force(
@@ -72,10 +72,10 @@ class Evaluator:
         steps: list[tuple[Tensor, Tensor]] = []
 
         def note_alternatives(_: Tensor, logits: Tensor) -> Tensor:
-            if len(steps) < FORCED_TOKENS:
+            if len(steps) < (1 if config.reduces else FORCED_TOKENS):  # one step shows an overflow
                 # Lifting greedy's own choice keeps it first when sixteen-bit logits tie.
-                tokens = logits.scatter(1, logits.argmax(dim=1, keepdim=True), torch.inf).topk(ALTERNATIVES).indices
-                steps.append((tokens, _probabilities(logits).gather(1, tokens)))
+                tokens = logits.scatter(1, logits.max(dim=1, keepdim=True)[1], torch.inf).topk(ALTERNATIVES).indices
+                steps.append((tokens, _probabilities(logits, tokens)))
             return logits
 
         with patched(self.model, config):
@@ -128,18 +128,16 @@ class Evaluator:
             with patched(self.model, config, trunk):
                 hidden = self.model.base_model(**inputs, use_cache=False, aim_answer=answer).last_hidden_state
             logits = head(hidden[:, -steps:][real])
-            probabilities = (
-                _probabilities(logits).gather(1, tokens[real].to(logits.device)).cpu().double().split(lengths)
-            )
-            greedy = logits.argmax(dim=1).cpu().split(lengths)
+            probabilities = _probabilities(logits, tokens[real].to(logits.device)).cpu().double().split(lengths)
+            greedy = logits.max(dim=1).indices.cpu().split(lengths)
             rows = zip(judges, probabilities, greedy, strict=True)
             outcomes[config] = [judge.outcome(p.numpy(), g.numpy()) for judge, p, g in rows]
         self.token_layers += trunk.token_layers
         return [[outcomes[config][row] for config in configs] for row in range(len(items))]
 
 
-def _probabilities(logits: Tensor) -> Tensor:
-    probabilities = logits.float().softmax(dim=-1)
+def _probabilities(logits: Tensor, tokens: Tensor) -> Tensor:
+    probabilities = logits.float().softmax(dim=1).gather(1, tokens)
     if probabilities.isnan().any():
         raise InputError("The model's logits are not numbers, as happens when float16 overflows. Try --dtype float32.")
     return probabilities
