@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 from aim_tune import AimConfig
 from aim_tune.data import Slice, read_slice
+from aim_tune.data.metrics import METRICS
 from aim_tune.evaluate.ledger import Ledger
 from aim_tune.evaluate.measurements import Measurements
 from aim_tune.evaluate.outcomes import Outcome
@@ -22,6 +23,8 @@ from studies.variants import VARIANTS
 SMALL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 LARGER = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 FRACTIONS = (0.4, 0.5, 0.6, 0.7, 0.8)
+YES_NO = "\nAnswer yes or no."
+"""The studies' own instruction. Its wording alone moves a small model by several points, so it is fixed here."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class Workload:
 
     def read(self, data: Path, limit: int | None = None) -> Slice:
         whole = read_slice(data / "slices" / self.folder / "questions.jsonl")
-        items = [item for item in whole.items if item.metric == self.metric]
+        usual = METRICS["yes-no"].instruction
+        items = [replace(i, question=i.question.replace(usual, YES_NO)) for i in whole.items if i.metric == self.metric]
         first = {media: place for place, media in enumerate(dict.fromkeys(item.media for item in items))}
         return replace(whole, items=tuple(sorted(items, key=lambda item: first[item.media]))[:limit])
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from aim_tune.data import answers
 
-SHORT_ANSWER = "Answer the question using a single word or phrase."
+SHORT_ANSWER = "\nAnswer the question using a single word or phrase."
 RELAXED_TOLERANCE = 0.05
 
 
@@ -45,6 +45,7 @@ class Metric:
     """An output or a label, and the item's options, to a value that can be compared; None if there is none."""
     credit: Callable[[Any, Sequence[Any]], float]
     instruction: str
+    """With what joins it to the question: a space for yes or no, as in MME, and else a new line, as in LLaVA."""
     max_new_tokens: int
 
 
@@ -57,11 +58,11 @@ METRICS = {
         "multiple choice",
         answers.read_choice,
         _any_equal,
-        "Answer with the option's letter from the given choices directly.",
+        "\nAnswer with the option's letter from the given choices directly.",
         16,
     ),
-    "yes-no": Metric("yes or no", _open(answers.read_yes_no), _any_equal, "Answer yes or no.", 8),
-    "count": Metric("the first number, exactly", _open(answers.read_count), _any_equal, "Answer with a number.", 12),
+    "yes-no": Metric("yes or no", _open(answers.read_yes_no), _any_equal, " Answer yes or no.", 8),
+    "count": Metric("the first number, exactly", _open(answers.read_count), _any_equal, "\nAnswer with a number.", 12),
     "exact": Metric("normalised exact match", _open(answers.read_short_text), _any_equal, SHORT_ANSWER, 16),
     "vqa": Metric("VQA's ten-answer accuracy", _open(answers.read_vqa), _vqa_accuracy, SHORT_ANSWER, 16),
     "relaxed": Metric(

@@ -69,9 +69,8 @@ def guess_metric(question: str, answers: Sequence[str], options: Sequence[str]) 
 def write_prompt(question: str, *, hint: str = "", options: Sequence[str] = (), instruction: str = "") -> str:
     """The layout of LLaVA's evaluation scripts, which most open models were tuned on."""
     lines = [hint, question, *(f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))]
-    if not _INSTRUCTION.search(question) and not _INSTRUCTION.search(hint):
-        lines.append(instruction)
-    return "\n".join(filter(None, lines))
+    is_instructed = _INSTRUCTION.search(question) or _INSTRUCTION.search(hint)
+    return "\n".join(filter(None, lines)) + ("" if is_instructed else instruction)
 
 
 def describe_metrics(items: Sequence[Item]) -> str:

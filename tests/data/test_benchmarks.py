@@ -28,7 +28,7 @@ def test_pope(real, put_image):
     put_image("val2014/COCO_val2014_000000310196.jpg")
     read = real("pope.json")
     assert each(read, "answers") == [("yes",), ("no",)] * 3
-    assert read.items[0].question == "Is there a snowboard in the image?\nAnswer yes or no."
+    assert read.items[0].question == "Is there a snowboard in the image? Answer yes or no."
 
 
 def test_mme(real, put_image):

@@ -188,8 +188,8 @@ def test_any_row_is_read_or_explained(put_file, changes, left_out):
 @pytest.mark.parametrize(
     ("question", "answer", "metric", "instruction"),
     [
-        ("Is it red?", "Yes", "yes-no", "\nAnswer yes or no."),
-        ("Is it red?", 1, "yes-no", "\nAnswer yes or no."),
+        ("Is it red?", "Yes", "yes-no", " Answer yes or no."),
+        ("Is it red?", 1, "yes-no", " Answer yes or no."),
         ("Is it red? Please answer yes or no.", "no", "yes-no", ""),
         ("What does the sign say?", "no", "exact", "\nAnswer the question using a single word or phrase."),
         ("What is the answer in the box?", "12", "exact", "\nAnswer the question using a single word or phrase."),
