@@ -19,6 +19,7 @@ class AimConfig(Setting):
     """Merge each frame to `ratio`, then prune between layers `l1` and `l2` down to the share `floor`.
 
     `ranker` is a name from RANKER_NAMES, or a function from a `LayerAttention` to one score for each token.
+    `weighted` merges with size weights, which the paper does not.
     `frames` and `image_size` are the preprocessing that goes with the setting; None is the model's own. They act
     before the model, so `prepare` applies them and `apply` does not.
     """
@@ -26,11 +27,14 @@ class AimConfig(Setting):
     ranker: str | Callable[..., Any] = "pagerank"  # type: ignore[assignment]
     frames: int | None = None
     image_size: int | None = None
+    weighted: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not callable(self.ranker) and self.ranker not in (*RANKER_NAMES, CUSTOM_RANKER):
             raise InputError(f"Unknown ranker {self.ranker!r}. Choose one of {', '.join(RANKER_NAMES)}.")
+        if type(self.weighted) is not bool:
+            raise InputError(f"weighted must be true or false, not {self.weighted!r}.")
         for name in ("frames", "image_size"):
             value = getattr(self, name)
             if value is not None and (type(value) is not int or value < 1):
@@ -39,6 +43,11 @@ class AimConfig(Setting):
     @property
     def reduces(self) -> bool:
         return self.ratio < 1 or self.l1 is not None
+
+    @property
+    def merging(self) -> tuple[float, bool]:
+        """All that decides the first layer's input."""
+        return self.ratio, self.weighted
 
     @property
     def view(self) -> "AimConfig":
@@ -55,6 +64,7 @@ class AimConfig(Setting):
             "floor": float(self.floor),
             "frames": self.frames,
             "image_size": self.image_size,
+            "weighted": self.weighted,
         }
 
     def to_json(self) -> str:
@@ -82,7 +92,7 @@ class AimConfig(Setting):
         return cls(**values)
 
     def __str__(self) -> str:
-        parts = [f"ratio {self.ratio:g}"] if self.reduces else ["unreduced"]
+        parts = [f"ratio {self.ratio:g}" + " weighted" * self.weighted] if self.reduces else ["unreduced"]
         if self.l1 is not None:
             parts += [f"l1 {self.l1}", f"l2 {self.l2}", *[f"floor {self.floor:g}"] * bool(self.floor)]
             parts += [f"{self.to_dict()['ranker']} ranker"] * (self.ranker != "pagerank")

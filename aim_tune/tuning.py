@@ -42,6 +42,7 @@ def tune(
     l2: int | None = None,
     floor: float | None = None,
     ranker: str | Callable[..., Any] | None = None,
+    weighted: bool | None = None,
     search_inputs: bool | None = None,
     trials: int | None = None,
     time_limit: float | None = None,
@@ -61,7 +62,7 @@ def tune(
     start = time.monotonic()
     budget = Budget(fraction=DEFAULT_FRACTION) if budget is None or budget.is_empty else budget
     deployment = Deployment(find_device(device), target.lower(), batch_size, weight_bits)
-    pins, view = Pins(ratio, l1, l2, floor, ranker), AimConfig(frames=frames, image_size=image_size)
+    pins, view = Pins(ratio, l1, l2, floor, ranker, weighted), AimConfig(frames=frames, image_size=image_size)
     other_views = budget.ttft_ms is not None if search_inputs is None else search_inputs
     if not deployment.eager and (l1 or l2 or floor):
         raise InputError("vLLM cannot prune between layers. Leave out --l1, --l2 and --floor, or change --target.")

@@ -41,14 +41,15 @@ def main() -> None:
     pairs = [("question ranker", *pair) for pair in zip(asked, paper, strict=True)]
     pairs += [(f"{name} ranker", replace(paper[1], ranker=name), paper[1]) for name in ("last-token", "random")]
     pairs += [("floor", at_cost_of(config, 0.25), config) for config in asked[1:]]
-    merged = AimConfig(0.25, image_size=512)
-    configs = list(dict.fromkeys([merged, *(config for _, *pair in pairs for config in pair)]))
+    merges = [AimConfig(ratio, image_size=512) for ratio in (0.25, 0.125)]
+    pairs += [("size weights", replace(config, weighted=True), config) for config in merges]
+    configs = list(dict.fromkeys(config for _, *pair in pairs for config in pair))
     outcomes = {c: Outcome(*each.T) for c, each in zip(configs, measurements.outcomes(places, configs), strict=True)}
     print("Measured: the knob, the setting, its share of the FLOPs, and the change from the setting without the knob")
     for name, config, plain in pairs:
         show(name, config, outcomes[config], outcomes[plain])
-    for name in ("size-weighted", "original-positions"):
-        show(name, merged, varied(measurements, name, places, merged), outcomes[merged])
+    for config in merges:
+        show("original positions", config, varied(measurements, "original-positions", places, config), outcomes[config])
 
 
 if __name__ == "__main__":

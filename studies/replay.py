@@ -66,7 +66,7 @@ def covers(changes: Floats, groups: Sequence[Sequence[int]], rng: np.random.Gene
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--splits", type=int, default=60)
+    parser.add_argument("--splits", type=int, default=30)
     arguments = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     subject, measurements = open_workload(arguments, SMALL, "photos")

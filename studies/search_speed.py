@@ -85,7 +85,9 @@ def main() -> None:
     photos, clips = WORKLOADS["photos"], WORKLOADS["clips"]
     data = photos.read(arguments.data, 200)
     asked = ("Describe the image in one sentence.", "What is happening here? Answer in one sentence.")
-    free = [replace(item, question=asked[n % 2], answers=(), metric="free-form") for n, item in enumerate(data.items)]
+    free = [
+        replace(item, question=asked[n % 2], answers=(), metric="free-form") for n, item in enumerate(data.items[:100])
+    ]
     parts = {
         "photos": lambda: compare("photos", SMALL, data, photos.view),
         "clips": lambda: compare("clips", SMALL, clips.read(arguments.data), clips.view),

@@ -11,35 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aim_tune.reduce import merge
 from aim_tune.reduce.prune import best_visual
 from aim_tune.runtime import decoder, tokens
 from aim_tune.runtime.descent import Descent
 from aim_tune.runtime.families import Numbers
 
 
-def _pool(frames: Tensor, keep: int, match_width: int) -> tuple[Tensor, Tensor]:
+def _pool(frames: Tensor, keep: int, *_: Any) -> tuple[Tensor, Tensor]:
     count, side = frames.shape[1], isqrt(frames.shape[1])
     pooled = torch.nn.functional.adaptive_avg_pool2d(frames.mT.unflatten(2, (side, side)).float(), isqrt(keep))
     origin = torch.arange(keep, device=frames.device) * count // keep
     return pooled.flatten(2).mT.to(frames.dtype), origin.expand(len(frames), -1)
-
-
-def _weighted(frames: Tensor, keep: int, match_width: int) -> tuple[Tensor, Tensor]:
-    """As ToMe does: every original token counts equally in its survivor."""
-    merged, origin = frames.float(), torch.arange(frames.shape[1], device=frames.device).expand(frames.shape[:2])
-    sizes = torch.ones_like(merged[..., :1])
-    while (count := merged.shape[1]) > keep:
-        # An identity matrix rides along, to show which tokens each survivor was made of.
-        carried = torch.cat([merged, torch.eye(count, device=merged.device).expand(len(merged), -1, -1)], dim=-1)
-        means, survivors = merge._round(carried, min(count // 2, count - keep), match_width)
-        members = (means[..., -count:] > 0).float()
-        merged, sizes, origin = (
-            members @ (merged * sizes) / (members @ sizes),
-            members @ sizes,
-            origin.gather(1, survivors),
-        )
-    return merged.to(frames.dtype), origin
 
 
 def _own_positions(*arguments: Any, number: Callable[..., Tensor] = decoder._positions) -> Tensor:
@@ -65,7 +47,6 @@ def _cut_text_too(descent: Descent, number: int, cut: Callable[..., Tensor] = De
 
 VARIANTS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "pooling": lambda: patch.object(tokens, "merge", _pool),
-    "size-weighted": lambda: patch.object(tokens, "merge", _weighted),
     "original-positions": lambda: patch.object(decoder, "_positions", _own_positions),
     "across-frames": lambda: patch.object(decoder, "find_frames", _one_frame),
     "text-too": lambda: patch.object(Descent, "_cut", _cut_text_too),

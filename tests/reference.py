@@ -7,7 +7,7 @@ from fractions import Fraction
 import torch
 
 
-def plain_merge(tokens, keep):
+def plain_merge(tokens, keep, weighted=False):
     """Merge one frame. Returns each survivor's original index, and its weights over the original tokens."""
     tokens = tokens.double()
     alive = list(enumerate(torch.eye(len(tokens), dtype=torch.float64, device=tokens.device)))
@@ -25,6 +25,8 @@ def plain_merge(tokens, keep):
         for _, source, destination in sorted(matches)[: min(len(alive) // 2, len(alive) - keep)]:
             groups[destination] += groups.pop(source)
         alive = [(alive[place][0], sum(group) / len(group)) for place, group in groups.items()]
+        if weighted:
+            alive = [(index, weights.sign() / weights.sign().sum()) for index, weights in alive]
     return [index for index, _ in alive], torch.stack([weights for _, weights in alive])
 
 
@@ -76,7 +78,7 @@ class Masked:
         for frame in set(self.frames) - {-1}:
             columns = [column for column, each in enumerate(self.frames) if each == frame]
             keep = max(1, math.floor(len(columns) * Fraction(str(self.config.ratio))))
-            survivors, weights = plain_merge(embeds[0, columns], keep)
+            survivors, weights = plain_merge(embeds[0, columns], keep, self.config.weighted)
             kept = [columns[index] for index in survivors]
             embeds[0, kept] = weights.to(embeds) @ embeds[0, columns]
             for level in kwargs.get("deepstack_visual_embeds") or ():

@@ -38,6 +38,7 @@ def evaluate(
     l2: options.L2 = None,
     floor: options.Floor = None,
     ranker: options.Ranker = None,
+    weighted: options.Weighted = None,
     media_dir: reading.MediaDir = None,
     column: reading.Column = None,
     prompt: reading.Prompt = None,
@@ -51,9 +52,7 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Score one setting against the unreduced model, with the real generate()."""
-    flags = dict(
-        ratio=ratio, l1=l1, l2=l2, floor=floor, ranker=ranker and ranker.lower(), frames=frames, image_size=image_size
-    )
+    flags = {name: context.params[name] for name in AimConfig().to_dict()} | {"ranker": ranker and ranker.lower()}
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     setting = replace(AimConfig.load(config) if config else AimConfig(), **given)
     check_target((target or "transformers").lower(), [setting])

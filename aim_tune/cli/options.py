@@ -28,6 +28,10 @@ L1 = Annotated[int | None, Option("--l1", help="Last layer that gets every merge
 L2 = Annotated[int | None, Option("--l2", help="Layer at which pruning ends.", rich_help_panel=SETTING)]
 Floor = Annotated[float | None, Option(help="Share of merged tokens left from l2 on.", rich_help_panel=SETTING)]
 Ranker = Annotated[str | None, Option(help="pagerank, question, last-token or random.", rich_help_panel=SETTING)]
+Weighted = Annotated[
+    bool | None,
+    Option("--weighted/--no-weighted", help="Merge with size weights, unlike the paper.", rich_help_panel=SETTING),
+]
 
 Device = Annotated[
     str | None,

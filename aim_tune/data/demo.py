@@ -17,7 +17,7 @@ from aim_tune.data.prompt import describe_metrics, guess_metric, write_prompt
 from aim_tune.data.video import encode_video, probe_video
 
 _SIDE = 512
-_DEFAULT_ITEMS = {"image": 160, "video": 40}
+_DEFAULT_ITEMS = {"image": 96, "video": 40}
 _CLIP_FRAMES, _CLIP_FPS = 16, 4
 
 _COLOURS = {
@@ -48,7 +48,7 @@ class _Question:
 
 
 def demo_slice(kind: Kind, seed: int = 0, limit: int | None = None) -> Slice:
-    """`limit` items, or about 64 images' or 20 clips' worth. A smaller slice is the start of a larger one."""
+    """`limit` items, or about 40 images' or 20 clips' worth. A smaller slice is the start of a larger one."""
     items = tuple(islice(_items(kind, seed), limit or _DEFAULT_ITEMS[kind]))
     note = "This is the built-in demo slice, drawn by code. Pass --data to tune for your own task."
     return Slice(items, f"demo {kind}s", (note, describe_metrics(items)), is_demo=True)

@@ -145,7 +145,7 @@ def _probabilities(logits: Tensor, tokens: Tensor) -> Tensor:
 
 def _depth_first(configs: Sequence[AimConfig]) -> Iterator[AimConfig]:
     """Within a ratio the latest cut goes first, so that it leaves behind the stage at which each other one starts."""
-    yield from sorted(configs, key=lambda config: (config.ratio, -(config.l1 or float("inf"))))
+    yield from sorted(configs, key=lambda config: (config.merging, -(config.l1 or float("inf"))))
 
 
 def _batch_tokens(model: Any, prompts: Prompts) -> int:

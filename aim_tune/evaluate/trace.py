@@ -55,13 +55,13 @@ def trace_tokens(evaluator: Evaluator, item: Item, config: AimConfig) -> list[To
 
     maps = []
     for frame, grid in grids[:: -(-len(grids) // MOST_MAPS)]:
-        survivor = _survivors(watcher, reducible[grid], config.ratio)
+        survivor = _survivors(watcher, reducible[grid], *config.merging)
         index = frames[frame] if frames else 0
         maps.append(TokenMap(index, bool(cropped), survivor.tolist(), last_layer[survivor].tolist()))
     return maps
 
 
-def _survivors(watcher: _Watcher, columns: Numbers, ratio: float) -> Numbers:
+def _survivors(watcher: _Watcher, columns: Numbers, ratio: float, weighted: bool) -> Numbers:
     """The column of the token that each of `columns` was merged into."""
     into = np.arange(len(watcher.frames))
     for frame in np.unique(watcher.frames[columns]):
@@ -69,6 +69,6 @@ def _survivors(watcher: _Watcher, columns: Numbers, ratio: float) -> Numbers:
         embeds = watcher.embeds[members].float()
         # Each token carries its own number as one-hot channels, so the means show what they were made of.
         carried = torch.cat([embeds, torch.eye(len(members), device=embeds.device)], dim=1)
-        means, origin = merge(carried[None], merged_count(len(members), ratio), embeds.shape[1])
+        means, origin = merge(carried[None], merged_count(len(members), ratio), embeds.shape[1], weighted)
         into[members] = members[origin[0, means[0, :, -len(members) :].argmax(dim=0)].cpu().numpy()]
     return into[columns]

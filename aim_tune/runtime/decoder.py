@@ -44,18 +44,18 @@ def run_decoder(
 
     deepstack: tuple[Tensor, ...] = ()
     if prompt.media:
-        if trunk is not None and config.ratio in trunk.merged:
-            tokens, features = trunk.merged[config.ratio]
+        if trunk is not None and config.merging in trunk.merged:
+            tokens, features = trunk.merged[config.merging]
         else:
             voters = live if prompt.answer is None else live & ~prompt.answer.to(live.device)
             frames = find_frames(model, prompt, live, embeds, positions)
             # Labels that cover the media, as in training on the whole sequence, mark no answer.
             voters = voters | live & (torch.from_numpy(frames >= 0).to(live.device) & ~voters).any(1, keepdim=True)
-            tokens, features = merge_prompt(embeds, _deepstack(kwargs), frames, live, voters, config.ratio)
+            tokens, features = merge_prompt(embeds, _deepstack(kwargs), frames, live, voters, *config.merging)
             if trunk is not None:
                 trunk.note_prompt(embeds, frames)
         if trunk is not None:
-            trunk.merged = {config.ratio: (tokens, features)}
+            trunk.merged = {config.merging: (tokens, features)}
         kwargs["inputs_embeds"], deepstack = features[..., :width], features.split(width, dim=-1)[1:]
         kwargs.pop("deepstack_visual_embeds", None)
         if (

@@ -53,7 +53,7 @@ class Descent:
         self.resume_at, self.resumed = 0, None
         if trunk is not None:
             self.path = [
-                (config.ratio, row, n in self.ranked_cuts and config.ranker) for n, row in enumerate(self.counts)
+                (config.merging, row, n in self.ranked_cuts and config.ranker) for n, row in enumerate(self.counts)
             ]
             self.resume_at, self.resumed = trunk.resume(self.path)
 

@@ -49,7 +49,7 @@ class Tokens:
 
 
 def merge_prompt(
-    embeds: Tensor, extras: Tensor | None, frames: Numbers, live: Tensor, voters: Tensor, ratio: float
+    embeds: Tensor, extras: Tensor | None, frames: Numbers, live: Tensor, voters: Tensor, ratio: float, weighted: bool
 ) -> tuple[Tokens, Tensor]:
     """Merge every frame of `embeds` [batch, tokens, width], and drop the padding that no row needs.
 
@@ -69,7 +69,7 @@ def merge_prompt(
         # A few frames at a time, which bounds the float32 copies however long the video is.
         step = max(1, MERGE_ELEMENTS["cpu" if embeds.is_cpu else "gpu"] // (size * flat.shape[1]))
         for index in torch.from_numpy(same_size).to(device).split(step):
-            values, origin = merge(take(flat[None], index), keep, width)
+            values, origin = merge(take(flat[None], index), keep, width, weighted)
             kept.append(index.gather(1, origin).flatten())
             merged.append(values.flatten(0, 1))
 

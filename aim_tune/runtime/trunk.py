@@ -30,7 +30,7 @@ class Trunk:
     """The depths at which settings may part ways."""
     token_layers: int = 0
     """The work done so far: tokens summed over the layers that really ran."""
-    merged: dict[float, tuple[Tokens, Tensor]] = field(default_factory=dict)
+    merged: dict[Hashable, tuple[Tokens, Tensor]] = field(default_factory=dict)
     _stages: dict[tuple[Hashable, ...], Stage] = field(default_factory=dict)
 
     @classmethod

@@ -24,8 +24,8 @@ def parameters(candidate: Candidate) -> dict[str, Any]:
         "ranker": config["ranker"],
         "ratio": config["ratio"],
         "l1": config["l1"] or layers,
-        "floor": config["floor"],
         "l2": config["l2"] or layers + 1,
+        "floor": config["floor"],
     }
 
 

@@ -14,7 +14,10 @@ from analytic.schedule import merged_count
 RATIOS = (1.0, 0.875, 0.75, 0.625, 0.5, 0.375, 0.25, 0.1875, 0.125, 0.0625, 0.03125, 0.015625)
 FINE_RATIOS = tuple(n / 64 for n in range(64, 0, -1))
 """For the settings in which the ratio alone decides the cost."""
-FLOORS = (0.0, 0.125, 0.25, 0.5)
+FLOORS = (0.25, 0.5)
+"""For one cut and then a flat schedule. That loses to a slope at equal FLOPs, but it ranks once, which saves time."""
+WEIGHTED_BELOW = 0.5
+"""From here up there is one round of merging, in which all sizes are equal."""
 RANKERS = ("question", "pagerank")
 TIERS = 5
 MAX_DROP_TIERS = 8
@@ -29,6 +32,7 @@ class Pins:
     l2: int | None = None
     floor: float | None = None
     ranker: str | Callable[..., Any] | None = None
+    weighted: bool | None = None
 
     def __post_init__(self) -> None:
         l1 = 1 if self.l1 is None else self.l1
@@ -39,7 +43,14 @@ class Pins:
         pinned = {knob: value for knob, value in vars(self).items() if value is not None}
         if config.l1 is None:
             pinned.pop("ranker", None)
+        if config.ratio >= WEIGHTED_BELOW:
+            pinned.pop("weighted", None)
         return all(getattr(config, knob) == value for knob, value in pinned.items())
+
+    def weighs(self, ratio: float) -> bool:
+        """Size weights cost nothing, so the search uses them. Pinning a ratio or a ranker gives the paper's merge."""
+        by_default = self.ratio is None and self.ranker is None
+        return ratio < WEIGHTED_BELOW and (by_default if self.weighted is None else self.weighted)
 
 
 @dataclass(frozen=True)
@@ -59,7 +70,8 @@ class Candidate:
 def build_space(costing: Costing, budget: Budget, pins: Pins, other_views: bool) -> list[Candidate]:
     views = [stored.view for stored in costing.views]
     layers, prunes = costing.shape.layers, costing.deployment.eager
-    searched = [config for view in views[: None if other_views else 1] for config in _grid(view, layers, pins, prunes)]
+    floors = FLOORS if budget.ms or budget.ttft_ms else ()
+    searched = [c for view in views[: None if other_views else 1] for c in _grid(view, layers, pins, prunes, floors)]
     if other_views:
         searched += filter(pins.allow, views[1:])
     return thin_out(costing, budget, searched, _alternatives(views, layers, pins, prunes))
@@ -112,11 +124,12 @@ def paper_schedule(layers: int) -> tuple[int, int]:
     return l1, max(l1 + 1, round(layers * 22 / 28))
 
 
-def _grid(view: AimConfig, layers: int, pins: Pins, prunes: bool) -> Iterator[AimConfig]:
+def _grid(view: AimConfig, layers: int, pins: Pins, prunes: bool, floors: Sequence[float]) -> Iterator[AimConfig]:
     def values(pin: Any, default: Sequence[Any]) -> Sequence[Any]:
         return default if pin is None else [pin]
 
-    yield from filter(pins.allow, (replace(view, ratio=ratio) for ratio in values(pins.ratio, FINE_RATIOS)))
+    ratios = values(pins.ratio, FINE_RATIOS)
+    yield from filter(pins.allow, (replace(view, ratio=ratio, weighted=pins.weighs(ratio)) for ratio in ratios))
     if not prunes:
         return
     # Few values of l1, because settings share the layers up to it.
@@ -127,9 +140,9 @@ def _grid(view: AimConfig, layers: int, pins: Pins, prunes: bool) -> Iterator[Ai
         ends = [*range(l1 + 1, layers + 2, -(-layers // 32)), *(round(layers * late) for late in (1.2, 1.5, 2, 3))]
         for l2 in (end for end in values(pins.l2, ends) if end > l1):
             for ratio in values(pins.ratio, RATIOS):
-                for floor in values(pins.floor, FLOORS if l2 <= layers else [0.0]):
+                for floor in values(pins.floor, [0.0, *floors] if l2 == l1 + 1 else [0.0]):
                     for ranker in values(pins.ranker, RANKERS):
-                        yield AimConfig(ratio, l1, l2, ranker, floor, view.frames, view.image_size)
+                        yield AimConfig(ratio, l1, l2, ranker, floor, view.frames, view.image_size, pins.weighs(ratio))
 
 
 def _alternatives(views: list[AimConfig], layers: int, pins: Pins, prunes: bool) -> dict[str, list[AimConfig]]:
@@ -166,5 +179,5 @@ class _Counter:
         merged = self._merged[view, config.ratio]
         counts = tuple(config.tokens_per_layer(max(merged), self.layers))
         is_ranked = any(0 < count < counts[0] for count in counts)
-        key = (view, tuple(merged), counts, is_ranked and config.ranker)
+        key = (view, tuple(merged), config.weighted, counts, is_ranked and config.ranker)
         return key, tuple(count / self.whole for count in counts)

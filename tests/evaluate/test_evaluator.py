@@ -65,6 +65,7 @@ def test_shared_layers_change_no_outcome_and_save_work(checkpoint, items, family
     judges = [Judge(*pair, evaluator.decode) for pair in zip(free, evaluator.generate(free, VIEW), strict=True)]
     schedules = [(None, None, "pagerank"), (4, 6, "pagerank"), (4, 6, "question"), (2, 5, "question"), (3, 4, "random")]
     configs = [AimConfig(ratio, *schedule, frames=4) for schedule in schedules for ratio in (1.0, 0.5)]
+    configs += [AimConfig(0.25, 2, 5, frames=4, weighted=weighted) for weighted in (False, True)]
     together, work = np.array(evaluator.force(free, judges, configs)), evaluator.token_layers
     apart = np.concatenate([evaluator.force(free, judges, [config]) for config in configs], axis=1)
     np.testing.assert_allclose(together, apart, atol=1e-6)

@@ -100,7 +100,9 @@ def tiny_results(request, run_of, tmp_path_factory):
         models[family] = save_wide_checkpoint(family, folder / family)
         kind, frames = ("video", FRAMES) if FAMILIES[family].video else ("image", None)
         written = export_run(
-            run_of(models[family], kind, ratio=RATIO, frames=frames, image_size=IMAGE_SIZE, target="vllm")
+            run_of(
+                models[family], kind, ratio=RATIO, weighted=True, frames=frames, image_size=IMAGE_SIZE, target="vllm"
+            )
         )
         words = [*written.serve[2:], *SMALL, "--dtype", "float32"]
         jobs[family] = dict(folder=str(written.folder), words=words, chats=[chat(m, as_url) for m in prompts(family)])
@@ -122,7 +124,7 @@ def test_vllm_computes_what_the_tuner_scored(family, tiny_results):
     assert isinstance(results[family], list), results[family]
     model = hf.AutoModelForImageTextToText.from_pretrained(models[family])
     processor = hf.AutoProcessor.from_pretrained(models[family])
-    config = AimConfig(RATIO, frames=FRAMES, image_size=IMAGE_SIZE)
+    config = AimConfig(RATIO, frames=FRAMES, image_size=IMAGE_SIZE, weighted=True)
     lengths = []
     model.get_decoder().layers[0].mlp.register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
     for media, served in zip(prompts(family) * 2, results[family], strict=True):

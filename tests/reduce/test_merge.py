@@ -6,13 +6,13 @@ from aim_tune.reduce.merge import merge
 from tests.reference import plain_merge
 
 
-@given(st.integers(1, 30), st.data(), st.integers(0, 1000))
-def test_equals_the_plain_reference(count, data, seed):
+@given(st.integers(1, 30), st.data(), st.integers(0, 1000), st.booleans())
+def test_equals_the_plain_reference(count, data, seed, weighted):
     keep = data.draw(st.integers(1, count))
     frames = torch.randn(2, count, 9, generator=torch.Generator().manual_seed(seed))
-    merged, origin = merge(frames, keep, match_width=6)
+    merged, origin = merge(frames, keep, match_width=6, weighted=weighted)
     for frame, values, indices in zip(frames, merged, origin, strict=True):
-        survivors, weights = plain_merge(frame[:, :6], keep)
+        survivors, weights = plain_merge(frame[:, :6], keep, weighted)
         assert indices.tolist() == survivors
         torch.testing.assert_close(values, weights.float() @ frame)
 

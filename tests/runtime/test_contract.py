@@ -56,8 +56,9 @@ def test_removing_nothing_equals_stock(model, family, config):
         (("image", "image", 3), AimConfig(0.3)),
         ((1, "video", "video", 2, "image", 5), AimConfig(1.0, 2, 4, "question", floor=0.3)),
         ((3, "image", 2), AimConfig(0.75, 2, 9, "last-token")),
+        ((1, "video", 2, "image", 5), AimConfig(0.2, 3, 6, weighted=True)),
     ],
-    ids=["mixed", "adjacent images", "floor", "l2 past the end"],
+    ids=["mixed", "adjacent images", "floor", "l2 past the end", "size weights"],
 )
 def test_cached_decoding_equals_masking_the_same_tokens(model, family, parts, config):
     prompt = tiny_prompt(family, *parts)

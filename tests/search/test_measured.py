@@ -33,9 +33,12 @@ def test_only_distinct_settings_within_the_budget_are_run(run):
     unreduced, *others = run.trials
     assert unreduced.config == AimConfig() and run.front[-1].config == AimConfig()
     assert len(others) >= 12 and max(point.llm_tflops for point in others) <= 0.8 * unreduced.llm_tflops
-    assert len({(point.visual_tokens_per_layer, point.config.ranker, point.config.view) for point in others}) == len(
-        others
-    )
+    assert len(
+        {
+            (point.visual_tokens_per_layer, point.config.ranker, point.config.view, point.config.weighted)
+            for point in others
+        }
+    ) == len(others)
     assert run.chosen.loss == min(point.loss for point in others if point.finalist)
     assert {"paper's default", "smaller image"} <= {point.label for point in others if point.holdout}
 
@@ -112,7 +115,7 @@ def test_a_time_limit_gives_the_best_so_far(search):
 
 def test_a_budget_that_nothing_fits_is_refused_before_the_weights(search):
     with patch("aim_tune.evaluate.subject.load_model", side_effect=AssertionError):
-        with pytest.raises(NothingFits, match=r"cheapest setting \(ratio 0\.\d+, l1 1, l2 2"):
+        with pytest.raises(NothingFits, match=r"cheapest setting \(ratio 0\.\d+ weighted, l1 1, l2 2"):
             search(budget=Budget(fraction=0.01))
         with pytest.raises(NothingFits, match="GB of memory"):
             search(budget=Budget(fraction=0.8, memory_gb=1e-5))

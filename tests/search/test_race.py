@@ -20,11 +20,15 @@ def true_loss(config):
     return 0.1 * (1 - config.ratio**0.3) + (1 - kept[:18].mean()) * (0.1 if config.ranker == "question" else 0.3)
 
 
-@pytest.fixture(scope="module")
-def space():
+def space_for(budget, pins):
     preset = PRESETS["llava-ov-7b"]
     costing = Costing.of(preset.shape, Deployment(find_device("a100")), "mean", {AimConfig(): [preset.request]})
-    return build_space(costing, Budget(tflops=15), Pins(), other_views=False)
+    return build_space(costing, budget, pins, other_views=False)
+
+
+@pytest.fixture(scope="module")
+def space():
+    return space_for(Budget(tflops=15), Pins())
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -44,3 +48,12 @@ def test_it_finds_a_near_best_setting_for_a_fraction_of_the_work(space, seed):
     losses = sorted(true_loss(candidate.config) for candidate in space)
     assert true_loss(winner.config) <= losses[len(losses) // 20]
     assert len(cells) < 60 * 200 / 4 and max(candidate.cost for candidate in space) <= 15
+
+
+def test_size_weights_and_floors_are_searched_only_where_they_pay(space):
+    assert {(c.config.ratio < 0.5, c.config.weighted) for c in space if not c.label} == {(True, True), (False, False)}
+    assert not any(c.config.floor or (c.label and c.config.weighted) for c in space)
+    timed = space_for(Budget(ms=140), Pins(ranker="pagerank"))
+    assert {c.config.l2 - c.config.l1 for c in timed if c.config.floor} == {1}
+    assert not any(c.config.weighted for c in timed)
+    assert {c.config.weighted for c in space_for(Budget(tflops=15), Pins(ratio=0.25, weighted=True))} == {True}

@@ -44,12 +44,12 @@ class Merging(torch.nn.Module):
         # Past the language model's width lie Qwen3-VL's deepstack features, which follow the same matching.
         features, width = torch.cat(embeddings)[None], self.config.get_text_config().hidden_size
         extras = features[..., width:] if features.shape[-1] > width else None
-        live, ratio = features.new_ones(features.shape[:2], dtype=torch.bool), self.manifest.config.ratio
-        tokens, (merged,) = merge_prompt(features[..., :width], extras, frames[None], live, live, ratio)
+        live, config = features.new_ones(features.shape[:2], dtype=torch.bool), self.manifest.config
+        tokens, (merged,) = merge_prompt(features[..., :width], extras, frames[None], live, live, *config.merging)
         if isinstance(self, KeptPositions):
             digits = torch.from_numpy(self.spare_channels(items)).to(merged)
             merged = torch.cat([merged, digits[tokens.column[0]]], dim=1)
-        return merged.split([merged_length(layout, ratio) for layout in layouts])
+        return merged.split([merged_length(layout, config.ratio) for layout in layouts])
 
 
 def merging_model(manifest: Manifest) -> type:

@@ -66,8 +66,8 @@ class MergingProcessor:
     def _get_mm_prompt_updates(self, mm_items: Any, hf_processor_mm_kwargs: Any, out_mm_kwargs: Any) -> Any:
         def shortened(update: Any) -> Any:
             fields = out_mm_kwargs[update.modality][update.item_idx]
-            size = next((fields[name].data.tolist() for name in SIZE_FIELDS[update.modality] if name in fields), [])
-            return update.with_content(self._merged(update.content, update.modality, size))
+            sizes = (fields[name].data.tolist() for name in SIZE_FIELDS[update.modality] if name in fields)
+            return update.with_content(self._merged(update.content, update.modality, next(sizes, [])))
 
         updates = super()._get_mm_prompt_updates(mm_items, hf_processor_mm_kwargs, out_mm_kwargs)  # type: ignore[misc]
         return {modality: [[*map(shortened, item)] for item in items] for modality, items in updates.items()}
