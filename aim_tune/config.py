@@ -96,5 +96,6 @@ class AimConfig(Setting):
         if self.l1 is not None:
             parts += [f"l1 {self.l1}", f"l2 {self.l2}", *[f"floor {self.floor:g}"] * bool(self.floor)]
             parts += [f"{self.to_dict()['ranker']} ranker"] * (self.ranker != "pagerank")
-        parts += [f"{self.frames} frames"] * bool(self.frames) + [f"{self.image_size} px"] * bool(self.image_size)
+        parts += [f"{self.frames} frame" + "s" * (self.frames != 1)] * bool(self.frames)
+        parts += [f"{self.image_size} px"] * bool(self.image_size)
         return ", ".join(parts)

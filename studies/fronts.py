@@ -1,6 +1,6 @@
 """Held-out fronts of the full search, plain AIM and the simpler methods, on two models and three workloads.
 
-python -m studies.fronts DATA [--cells MODEL:WORKLOAD:ITEMS ...]
+python -m studies.fronts DATA [--cells MODEL:WORKLOAD:ITEMS:TRIALS:BUDGETS ...]
 """
 
 import argparse
@@ -10,11 +10,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import optuna
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from aim_tune import AimConfig, Budget, NothingFits
 from aim_tune.evaluate.measurements import Measurements
-from aim_tune.evaluate.outcomes import Outcome
+from aim_tune.evaluate.outcomes import Floats, Outcome
 from aim_tune.evaluate.paired import groups_of, paired_interval
+from aim_tune.report.plot import COLOURS, MARKERS
+from aim_tune.report.wording import interval_text
 from aim_tune.search.budget import strain
 from aim_tune.search.costing import Costing
 from aim_tune.search.race import Race
@@ -26,20 +29,23 @@ from analytic.devices import find_device
 from studies.workloads import FRACTIONS, LARGER, SMALL, costing_of, open_workload, parser_for, varied
 
 MODELS = {"256M": SMALL, "500M": LARGER}
-CELLS = [f"{model}:{load}" for model in MODELS for load in ("photos:400", "photos-5-tiles:96", "clips:72")]
+# Sized to take about 45 minutes on two CPU cores.
+CELLS = ["256M:photos:400:72:5", "256M:photos-5-tiles:64:30:3", "256M:clips:72:30:3", "500M:photos:112:30:3"]
 METHODS = ("plain AIM", "full search", "FastV", "pooling", "random", "fewer frames or pixels")
 
 # At batch 1 these models wait for Python on any GPU, and nothing could halve their time.
 DEPLOYMENT = Deployment(find_device("l4"), batch_size=32)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Score:
     config: AimConfig
     share: float
     change: Interval
     expected_change: float
     """In the probability of the right answer, which is far steadier than a count of answers."""
+    changes: Floats
+    """Of each held-out item."""
 
 
 def searched(
@@ -88,21 +94,23 @@ def fixed(method: str, costing: Costing, budget: Budget) -> AimConfig | None:
 
 
 def run_cell(arguments: argparse.Namespace, cell: str) -> dict[str, list[Score | None]]:
-    model, workload, count = cell.split(":")
-    subject, measurements = open_workload(arguments, MODELS[model], workload, int(count))
+    model, workload, *sizes = cell.split(":")
+    count, trials, steps = map(int, sizes)
+    fractions = np.linspace(max(FRACTIONS), min(FRACTIONS), steps).round(2).tolist()
+    subject, measurements = open_workload(arguments, MODELS[model], workload, count)
     costing, parts = costing_of(subject, DEPLOYMENT, other_views=True), split(subject.data.items, 0)
     # A third searches and the rest judges, since here the judging is what needs the items.
     order, groups = parts.search + parts.holdout, groups_of(subject.data.items)
     cut = max(16, len(order) // 3 // 16 * 16)
     search, holdout = order[:cut], [place for place in order[cut:] if groups[place] not in groups[order[:cut]]]
     whole = costing.cost(subject.unreduced)
-    budgets = [Budget(fraction=fraction) for fraction in arguments.fractions]
+    budgets = [Budget(fraction=fraction) for fraction in fractions]
     timed = Budget(ttft_ms=whole.ttft_ms / 2)
 
     choices = {method: [fixed(method, costing, budget) for budget in (*budgets, timed)] for method in METHODS[2:]}
     for method, plain in zip(METHODS, (True, False), strict=False):
-        choices[method] = searched(measurements, search, costing, budgets, plain, arguments.trials)
-        choices[method] += searched(measurements, search, costing, [timed], plain, arguments.trials // 3)
+        choices[method] = searched(measurements, search, costing, budgets, plain, trials)
+        choices[method] += searched(measurements, search, costing, [timed], plain, trials // 3)
     reference = Outcome(*measurements.outcomes(holdout, [subject.unreduced])[0].T)
     together = [config for method in METHODS if method != "pooling" for config in choices[method] if config]
     measurements.outcomes(holdout, list(dict.fromkeys(together)))
@@ -114,12 +122,29 @@ def run_cell(arguments: argparse.Namespace, cell: str) -> dict[str, list[Score |
             own = Outcome(*measurements.outcomes(holdout, [config])[0].T)
         change = paired_interval(own.score - reference.score, groups[holdout])
         expected = 100 * float(np.mean(own.right - reference.right))
-        return Score(config, costing.cost(config).llm_tflops / whole.llm_tflops, change, expected)
+        return Score(
+            config, costing.cost(config).llm_tflops / whole.llm_tflops, change, expected, own.score - reference.score
+        )
 
     print(
         f"\n### {model}, {workload}: unreduced {100 * np.mean(reference.score):.1f} on {len(holdout)} held-out items\n"
     )
-    return {method: [score(method, config) if config else None for config in choices[method]] for method in METHODS}
+    scores = {method: [score(method, config) if config else None for config in choices[method]] for method in METHODS}
+    print_table(scores, fractions)
+    print_goal(scores, groups[holdout])
+    return scores
+
+
+def print_goal(scores: dict[str, list[Score | None]], groups: ArrayLike) -> None:
+    """The two searches against each other, over the budgets in FLOPs that both meet."""
+    pairs = [(a, b) for a, b in zip(*(scores[method][:-1] for method in METHODS[:2]), strict=True) if a and b]
+    plain, full = (np.mean([score.changes for score in side], axis=0) for side in zip(*pairs, strict=True))
+    expected = [-np.mean([score.expected_change for score in side]) for side in zip(*pairs, strict=True)]
+    print(
+        f"\nMean loss: plain AIM {-100 * plain.mean():.1f} ({expected[0]:.1f}), full search {-100 * full.mean():.1f} "
+        f"({expected[1]:.1f}); gain {interval_text(paired_interval(full - plain, groups))}",
+        flush=True,
+    )
 
 
 def print_table(scores: dict[str, list[Score | None]], fractions: Sequence[float]) -> None:
@@ -140,21 +165,17 @@ def print_table(scores: dict[str, list[Score | None]], fractions: Sequence[float
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--cells", nargs="+", default=CELLS)
-    parser.add_argument("--trials", type=int, default=48)
-    parser.add_argument("--fractions", nargs="+", type=float, default=FRACTIONS)
     arguments = parser.parse_args()
-    arguments.fractions = sorted(arguments.fractions, reverse=True)
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     print("Measured change in accuracy ± its 95% interval (and in expected accuracy), by teacher forcing")
-    rows = -(-len(arguments.cells) // 3)
-    figure = Figure(figsize=(13, 3.8 * rows + 0.4), layout="constrained")
+    rows = -(-len(arguments.cells) // 2)
+    figure = Figure(figsize=(11, 3.8 * rows + 0.4), layout="constrained")
     for number, cell in enumerate(arguments.cells):
-        print_table(scores := run_cell(arguments, cell), arguments.fractions)
-        axes = figure.add_subplot(rows, 3, number + 1, title=cell.rpartition(":")[0].replace(":", ", "))
+        scores = run_cell(arguments, cell)
+        axes = figure.add_subplot(rows, 2, number + 1, title=", ".join(cell.split(":")[:2]))
         axes.set(xlabel="Share of LLM FLOPs (predicted)", ylabel="Change in accuracy (measured)")
-        colours = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#999999", "#E69F00")
-        for (method, row), colour, marker in zip(scores.items(), colours, "o*s^xD", strict=True):
-            points = sorted({score for score in row[:-1] if score}, key=lambda score: score.share)
+        for (method, row), colour, marker in zip(scores.items(), COLOURS, MARKERS, strict=False):
+            points = sorted(filter(None, row[:-1]), key=lambda score: score.share)
             value, low, high = np.array([[*vars(point.change).values()] for point in points]).reshape(-1, 3).T
             bars = np.abs([value - low, high - value])
             style = {"color": colour, "marker": marker, "elinewidth": 0.5, "label": None if number else method}

@@ -27,7 +27,7 @@ SearchInputs = Annotated[
         rich_help_panel=SEARCH,
     ),
 ]
-Trials = Annotated[int | None, Option(help="Settings to try (48).", rich_help_panel=SEARCH)]
+Trials = Annotated[int | None, Option(help="Settings to try: 48, or fewer on a small slice.", rich_help_panel=SEARCH)]
 TimeLimit = Annotated[
     float | None,
     Option(metavar="SECONDS", help="Stop about then, with the best answer so far.", rich_help_panel=SEARCH),

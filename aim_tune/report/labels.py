@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from matplotlib.transforms import Bbox
 
-_STYLE = {"fontsize": 7.5, "parse_math": False}
-# Offsets in points, nearest first. Fronts rise to the right, so of equal ones those to the upper left come first.
-_PLACES = sorted(product((-9, 9, -25, 25, -55, 55), range(99, -100, -9)), key=lambda place: abs(complex(*place)))
+_STYLE = {"fontsize": 7.5, "linespacing": 1.0, "parse_math": False}
+# Offsets in points, nearest first.
+_PLACES = sorted(product((-9, 9, -25, 25, -55, 55), range(-99, 100, 9)), key=lambda place: abs(complex(*place)))
 
 
 def place_labels(axes: Any, labels: Sequence[tuple[str, float, float]], marks: Sequence[tuple[float, float]]) -> None:
-    """The most important label comes first. It lies across a line only if it must, and with no room it is left out."""
+    """The most important label comes first. It lies across a front only if it must, and with no room it is left out."""
     scale = axes.figure.dpi / 72
     taken = [Bbox([spot, spot]).padded(4.5 * scale) for spot in axes.transData.transform(marks)]
-    lines = [line.get_transform().transform_path(line.get_path()) for line in axes.lines if line.get_ls() != "None"]
+    lines = [line.get_transform().transform_path(line.get_path()) for line in axes.lines if line.get_ls() == ":"]
     for text, x, y in labels:
         probe = axes.text(x, y, text, **_STYLE)
         width, height = probe.get_window_extent().size

@@ -32,7 +32,7 @@ def draw_fronts(runs: Sequence[Result], axis: str | None = None, others: Sequenc
     if not 1 <= len(runs) <= len(COLOURS):
         raise InputError(f"One plot holds 1 to {len(COLOURS)} fronts, not {len(runs)}. Give fewer runs or devices.")
     axis = axis or runs[0].budget.axis
-    figure = Figure(figsize=(9, 5.6 + 0.2 * (len(runs) - 1)), dpi=150, layout="constrained")
+    figure = Figure(figsize=(9, 5.6 + 0.3 * (len(runs) - 1)), dpi=150, layout="constrained")
     axes, labels, alone = figure.add_subplot(), list(others), len(runs) == 1
     names = _names(runs)
     for run, name, colour, marker in zip(runs, names, COLOURS, MARKERS, strict=False):
@@ -43,14 +43,16 @@ def draw_fronts(runs: Sequence[Result], axis: str | None = None, others: Sequenc
     _frame(axes, runs, axis)
     # A legend lists a kind of mark once, in grey if several runs use it.
     keys = dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
+    columns = 5 if len(keys) == 5 else 4
     if not alone:
+        keys, columns = {name: keys[name] for name in names} | keys, 2 if max(map(len, names)) < 50 else 1
         shared = {"choice": {"marker": "*", "markersize": 12}, "unreduced": {"marker": "o", "fillstyle": "none"}}
         keys |= {name: Line2D([], [], color=_GREY, linestyle="", **style) for name, style in shared.items()}  # type: ignore[arg-type]
     legend = figure.legend(
         keys.values(),
         keys,
         loc="outside lower center",
-        ncols=(5 if len(keys) == 5 else 4) if alone else 2,
+        ncols=columns,
         fontsize=8.5,
     )
     legend.set_frame_on(False)
@@ -93,7 +95,8 @@ def _draw_run(axes: Any, run: Result, axis: str, look: dict[str, str], name: str
     shown = [point for point in run.trials if point is not baseline and (alone or point is chosen or point in front)]
     if confirmed := [(point, change) for point in shown if (change := run.change(point))]:
         x, y = xy(*(point for point, _ in confirmed))[0], [xy(baseline)[1][0] + c.value for _, c in confirmed]
-        bars = [[max(0, c.value - c.low) for _, c in confirmed], [max(0, c.high - c.value) for _, c in confirmed]]
+        ends = np.clip(xy(baseline)[1][0] + np.array([(c.low, c.high) for _, c in confirmed]), 0, 100)
+        bars = np.abs(ends.T - y)
         style = {"fmt": "D", "color": COLOURS[4] if alone else colour, "markersize": 3.5, "elinewidth": 1, "zorder": 1}
         axes.errorbar(x, y, bars, **style, alpha=0.7, label="holdout (measured, 95% interval)").lines[0].set_gid(
             "marked"
@@ -109,7 +112,7 @@ def _draw_run(axes: Any, run: Result, axis: str, look: dict[str, str], name: str
         axes.axvline(limit, color=accent, linestyle="--", linewidth=1, label="budget")
 
     def label(point: Point) -> Label:
-        short = setting_name(run, point).replace(" ranker", "").replace(", l1 ", ", layers ").replace(", l2 ", "–")
+        short = setting_name(run, point).replace(" ranker", "").replace(", l1 ", "\nlayers ").replace(", l2 ", "–")
         return point.label or short, getattr(point, axis), getattr(point, run.measure)
 
     named = {point.config: point for point in ([chosen, *front, *rivals] if alone else [chosen])}

@@ -22,8 +22,10 @@ def plain_console() -> Console:
 
 def print_result(run: Result, next_steps: Sequence[str]) -> None:
     console = plain_console()
-    console.print(_table(wording.front_rows(run), left=2))
-    console.print("> chosen   x over the budget\n", style="dim")
+    step = -(-len(run.front) // _SHOWN_ROWS)
+    console.print(_table(wording.front_rows(run, step), left=2))
+    console.print("> chosen   x over the budget" + "   The report has the whole front." * (step > 1), style="dim")
+    console.print()
     facts = {
         "Model": f"{run.model}, on {run.data}",
         "Budget": wording.budget_text(run),

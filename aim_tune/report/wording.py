@@ -83,9 +83,13 @@ def savings(run: Result) -> list[tuple[str, str, str, str]]:
     return [(name, f"{old:.4g}", f"{new:.4g}", f"{old / new:.2f}×") for name, (old, new) in pairs.items() if new]
 
 
-def front_rows(run: Result) -> list[tuple[str, ...]]:
-    """A header, the front, and then any alternative that is not on it."""
-    on_front = {point.config for point in run.front}
+def front_rows(run: Result, step: int = 1) -> list[tuple[str, ...]]:
+    """A header, the front, and then any alternative that is not on it.
+
+    Of the front's unconfirmed points, every `step`-th is shown.
+    """
+    front = [p for n, p in enumerate(run.front) if n % step == 0 or p.holdout or p.config == run.chosen.config]
+    on_front = {point.config for point in front}
     others = [p for p in run.trials if (p.label or p.config == run.chosen.config) and p.config not in on_front]
     limits, axis = run.costing.limits(run.budget), run.budget.axis
 
@@ -105,7 +109,7 @@ def front_rows(run: Result) -> list[tuple[str, ...]]:
         if run.evidence == "published"
         else ("Score estimated", "Holdout measured", "Change, 95% interval")
     )
-    return [header, *map(row, [*run.front, *others])]
+    return [header, *map(row, [*front, *others])]
 
 
 def category_rows(whole: Comparison) -> list[tuple[str, ...]]:

@@ -62,7 +62,9 @@ def points_of(race: Race, costing: Costing) -> list[Point]:
             search=search_score(outcomes) if len(outcomes) else None,
         )
 
-    raced = [point(c.config, s.loss, s.outcomes, c in race.running, c.label) for c, s in race.standings.items()]
+    raced = [
+        point(c.config, s.loss + s.handicap, s.outcomes, c in race.running, c.label) for c, s in race.standings.items()
+    ]
     return [point(costing.unreduced, 0.0, reference, True, None), *raced]
 
 

@@ -93,7 +93,9 @@ def run_search(
         race = Race(measurements, parts.search, on_entry=enter)
         if space:
             search_deadline = start + SEARCH_SHARE_OF_TIME * (deadline - start)
-            race.run(space, plan.trials or TRIALS, plan.seed, search_deadline, plan.budget.max_drop is None)
+            # A few items cannot tell many settings apart.
+            count = plan.trials or min(TRIALS, max(12, 3 * len(parts.search) // 2))
+            race.run(space, count, plan.seed, search_deadline, plan.budget.max_drop is None)
             crew.from_leader(lambda: records[0].close(race))
         points = points_of(race, costing)
         searched, search_encoding = time.monotonic(), _encoding_seconds(measurements)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
 import numpy as np
@@ -31,6 +31,8 @@ class Standing:
     loss: float
     outcomes: Floats
     """[items, the fields of `Outcome`], on the first items of the search."""
+    handicap: float = 0.0
+    """For one that dropped out: how much the items that it never saw raised its nearest rivals' loss."""
 
 
 class Race:
@@ -73,7 +75,9 @@ class Race:
             while items < len(self.places):
                 items *= 2
                 best_tier = max(2, share) if favour_budget else max(1, share // 4)
+                before = self._losses()
                 self._measure(self._leaders(tiers[0], best_tier, max(1, share // 4)), items)
+                self._handicap(before)
                 share //= 2
             self.finished = True
         self.measurements.deadline = float("inf")
@@ -88,6 +92,14 @@ class Race:
             rivals = sorted((c for c in losses if c.tier >= tier), key=lambda c: (losses[c], c.cost))
             leaders += rivals[: at_top if tier == top_tier else elsewhere]
         return list(dict.fromkeys(leaders))
+
+    def _handicap(self, before: dict[Candidate, float]) -> None:
+        """Without this, a setting that lost on easy first items would look better than those that beat it."""
+        rises = {candidate: loss - before[candidate] for candidate, loss in self._losses().items()}
+        for out in self.standings.keys() - rises.keys():
+            nearest = min(abs(each.tier - out.tier) for each in rises)
+            rise = float(np.mean([rises[each] for each in rises if abs(each.tier - out.tier) == nearest]))
+            self.standings[out] = replace(self.standings[out], handicap=self.standings[out].handicap + rise)
 
     def _enter(self, newcomers: list[Candidate], items: int) -> None:
         for candidate in newcomers:

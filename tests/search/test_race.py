@@ -57,3 +57,17 @@ def test_size_weights_and_floors_are_searched_only_where_they_pay(space):
     assert {c.config.l2 - c.config.l1 for c in timed if c.config.floor} == {1}
     assert not any(c.config.weighted for c in timed)
     assert {c.config.weighted for c in space_for(Budget(tflops=15), Pins(ratio=0.25, weighted=True))} == {True}
+
+
+def test_those_that_drop_out_on_easy_items_do_not_outrank_the_finalists(space):
+    def outcomes(places, configs, step):
+        return np.array(
+            [[[true_loss(config) + 0.2 * (place >= 16), 0, 0, 0] for place in places] for config in configs]
+        )
+
+    items = [Item("", 0, (), "?")] * 64
+    race = Race(SimpleNamespace(outcomes=outcomes, unreduced=AimConfig(), items=items, block=16), range(64))
+    race.run(space, 12, 0, float("inf"), favour_budget=True)
+    assert len(race.running) < len(race.standings)
+    for candidate, standing in race.standings.items():
+        assert standing.loss + standing.handicap == pytest.approx(true_loss(candidate.config) + 0.15)
