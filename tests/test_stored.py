@@ -1,0 +1,40 @@
+"""What a release has stored must open in every later one. These files are never rewritten."""
+
+import json
+import shutil
+from pathlib import Path
+
+from aim_tune import AimConfig, Result
+from aim_tune.evaluate.ledger import Ledger
+from aim_tune.search.holdout import load_holdout
+from analytic.devices import find_device
+
+STORED = Path(__file__).with_name("stored") / "1"
+
+
+def holds(new, old):
+    """Whether all of `old` is in `new`, which may have gained keys."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def test_a_run_opens_whole():
+    folder = STORED / "run"
+    run, holdout = Result.load(folder), load_holdout(folder)
+    assert holds(json.loads(run.to_json()), json.loads((folder / "result.json").read_bytes()))
+    assert AimConfig.load(folder) == run.chosen.config
+    assert len(holdout.answers(run.chosen.config)) == run.chosen.holdout.items and holdout.maps[run.chosen.config]
+    ledger = Ledger()
+    ledger.recall(Ledger.read(folder / "measurements.jsonl"))
+    assert all(len(ledger.of("outcome", point.config)) == point.search.items for point in run.trials)
+
+
+def test_the_commands_take_a_stored_run_and_a_stored_calibration(command, tmp_path):
+    shutil.copytree(STORED / "run", tmp_path / "run")
+    assert find_device(str(STORED / "device.json")).kind == "cpu"
+    status, out, _ = command("select", "run", "--device", STORED / "device.json", "--out", "again", "--json")
+    assert status == 0 and json.loads(out)["chosen"]["holdout"]["items"] > 0
+    assert command("plot", "run", "again")[0] == command("report", "run")[0] == 0
