@@ -120,11 +120,10 @@ def run_cell(arguments: argparse.Namespace, cell: str) -> dict[str, list[Score |
             own = varied(measurements, method, holdout, config)
         else:
             own = Outcome(*measurements.outcomes(holdout, [config])[0].T)
-        change = paired_interval(own.score - reference.score, groups[holdout])
+        changes = np.asarray(own.score - reference.score)
+        change = paired_interval(changes, groups[holdout])
         expected = 100 * float(np.mean(own.right - reference.right))
-        return Score(
-            config, costing.cost(config).llm_tflops / whole.llm_tflops, change, expected, own.score - reference.score
-        )
+        return Score(config, costing.cost(config).llm_tflops / whole.llm_tflops, change, expected, changes)
 
     print(
         f"\n### {model}, {workload}: unreduced {100 * np.mean(reference.score):.1f} on {len(holdout)} held-out items\n"
