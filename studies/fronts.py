@@ -29,8 +29,8 @@ from analytic.devices import find_device
 from studies.workloads import FRACTIONS, LARGER, SMALL, costing_of, open_workload, parser_for, varied
 
 MODELS = {"256M": SMALL, "500M": LARGER}
-# Sized to take about 45 minutes on two CPU cores.
-CELLS = ["256M:photos:400:72:5", "256M:photos-5-tiles:64:30:3", "256M:clips:72:30:3", "500M:photos:112:30:3"]
+# Sized to take under an hour on two CPU cores.
+CELLS = ["256M:photos:400:72:5", "256M:photos-5-tiles:48:24:3", "256M:clips:72:30:3", "500M:photos:112:30:3"]
 METHODS = ("plain AIM", "full search", "FastV", "pooling", "random", "fewer frames or pixels")
 
 # At batch 1 these models wait for Python on any GPU, and nothing could halve their time.

@@ -48,3 +48,11 @@ def command(monkeypatch, capsys, tmp_path):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def private_modules(tmp_path_factory, monkeypatch):
+    """transformers copies a folder's code into a cache before it runs it."""
+    folder = str(tmp_path_factory.getbasetemp() / "modules")
+    monkeypatch.setenv("HF_MODULES_CACHE", folder)
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", folder)

@@ -46,9 +46,8 @@ def example(checkpoint, tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def in_example(example, tmp_path, monkeypatch):
+def in_example(example, private_modules, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(example, tmp_path, dirs_exist_ok=True))
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
     monkeypatch.setattr("aim_tune.search.measured.TRIALS", 2)
     monkeypatch.setattr("aim_tune.data.demo._DEFAULT_ITEMS", {"image": 8})
 

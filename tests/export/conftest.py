@@ -24,8 +24,5 @@ def run_of(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def private_modules(tmp_path_factory, monkeypatch):
-    """transformers copies a folder's code into a cache before it runs it."""
-    folder = str(tmp_path_factory.getbasetemp() / "modules")
-    monkeypatch.setenv("HF_MODULES_CACHE", folder)
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", folder)
+def in_private(private_modules):
+    """Every test here may load an export."""
