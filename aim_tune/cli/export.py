@@ -11,6 +11,7 @@ from typer import Exit, Option
 
 from aim_tune.cli import options
 from aim_tune.cli.progress import progress_display
+from aim_tune.text import printable
 
 if TYPE_CHECKING:
     from aim_tune.verify.verdict import Verdict
@@ -78,7 +79,7 @@ def verify(
         print(json.dumps(asdict(verdict)))
     else:
         for name, text in _facts(verdict):
-            print(f"{name:<14}{''.join(char if char.isprintable() else ' ' for char in text)}")
+            print(f"{name:<14}{printable(text)}")
     if not verdict.passed:
         raise Exit(1)
 

@@ -8,6 +8,7 @@ from rich.table import Table
 from aim_tune.config import AimConfig
 from aim_tune.report import wording
 from aim_tune.search.result import Comparison, Result
+from aim_tune.text import printable
 
 _SHOWN_ROWS = 8
 
@@ -34,7 +35,7 @@ def print_result(run: Result, next_steps: Sequence[str]) -> None:
     }
     grid = Table.grid(padding=(0, 2))
     for name, text in facts.items():
-        grid.add_row(name, _printable(text), style="bold" if name == "Choice" else None)
+        grid.add_row(name, printable(text), style="bold" if name == "Choice" else None)
     console.print(grid, "", _table([("Predicted", "Unreduced", "Choice", "Gain"), *wording.savings(run)]))
     _print_notes(console, wording.notes(run))
     console.print("", *next_steps, sep="\n", soft_wrap=True)
@@ -70,15 +71,10 @@ def _table(rows: Sequence[Sequence[str]], left: int = 1) -> Table:
         text = header.replace(" ", "\n", 1) if place >= left else header
         table.add_column(text, justify="left" if place < left else "right", no_wrap=place >= left)
     for row in rows[1:]:
-        table.add_row(*map(_printable, row))
+        table.add_row(*map(printable, row))
     return table
 
 
 def _print_notes(console: Console, notes: Sequence[str]) -> None:
     if notes:
-        console.print("\n" + "\n".join(map(_printable, notes)), style="yellow", soft_wrap=True)
-
-
-def _printable(text: str) -> str:
-    """A model's output or a file's name must not drive the terminal."""
-    return "".join(char if char.isprintable() else " " for char in text)
+        console.print("\n" + "\n".join(map(printable, notes)), style="yellow", soft_wrap=True)

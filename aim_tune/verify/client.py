@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from aim_tune.data import Media, media_bytes
+from aim_tune.text import printable
 from analytic.errors import InputError
 
 KEY_VARIABLE = "AIM_TUNE_API_KEY"
@@ -100,7 +101,7 @@ class Server:
         return text.replace(self.key, "[key]") if self.key else text
 
     def _excerpt(self, text: str) -> str:
-        return "".join(char if char.isprintable() else " " for char in self.shown(text)[:_SHOWN_CHARACTERS])
+        return printable(self.shown(text)[:_SHOWN_CHARACTERS])
 
     @contextmanager
     def _exchange(self, path: str, payload: bytes | None) -> Iterator[Iterator[bytes]]:
