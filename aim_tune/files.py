@@ -1,16 +1,62 @@
-"""Writing that survives a kill or a full disk."""
+"""Writing that survives a kill or a full disk, and finding files again after a move."""
 
+import os
 import uuid
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
+
+import platformdirs
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
     """Replace `path` at once, so that a reader finds the old content or the new, and never a part."""
+    with ExitStack() as drafts:
+        _draft(drafts, path, content).replace(path)
+
+
+def write_together(folder: Path, files: Mapping[str, str | bytes | None], private: Collection[str] = ()) -> None:
+    """Replace several files, or remove those that are None, so that old ones never lie beside new ones.
+
+    A failure leaves the old files. A kill can leave some missing, and then the last of `files` is among those.
+    Only their owner may read the `private` ones.
+    """
+    with ExitStack() as drafts, ExitStack() as undo:
+        new = {
+            folder / name: _draft(drafts, folder / name, content, name in private)
+            for name, content in files.items()
+            if content is not None
+        }
+        for name in reversed(list(files)):
+            if (old := folder / name).is_file():
+                undo.callback(old.replace(_draft(drafts, old, b"")).replace, old)
+        for path, draft in new.items():
+            undo.callback(draft.replace(path).unlink)
+        undo.pop_all()
+
+
+def _draft(drafts: ExitStack, path: Path, content: str | bytes, is_private: bool = False) -> Path:
+    """A hidden file beside `path`, which is deleted when `drafts` closes unless it has been renamed."""
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
+        draft.touch(0o600 if is_private else 0o666)
+        drafts.callback(draft.unlink, missing_ok=True)
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
-        draft.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)
+    return draft
+
+
+def cache_folder() -> Path:
+    """What is kept here can be turned back into the user's images, so it must be made with mode 0o700."""
+    return Path(os.environ.get("AIM_TUNE_CACHE") or platformdirs.user_cache_dir("aim-tune")) / "features"
+
+
+def possible_places(path: Path, run_folder: Path) -> Iterator[Path]:
+    """Where a file that lay at `path` could be now: there, or wherever it went if it moved with `run_folder`.
+
+    The caller tells the right one by its content.
+    """
+    here = run_folder.resolve()
+    moved = (base.joinpath(*path.parts[start:]) for base in (here, *here.parents) for start in range(1, len(path.parts)))
+    return filter(os.path.exists, dict.fromkeys((path, *moved)))

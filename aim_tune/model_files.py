@@ -4,17 +4,24 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from aim_tune.files import possible_places
 from analytic.configs import shape_from
 from analytic.errors import InputError
 from analytic.presets import PRESETS
 from analytic.shapes import ModelShape
 
 _SETTINGS = ("config.json", "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
-_MODEL_SUFFIXES = (".json", ".jinja", ".safetensors", ".bin", ".model", ".txt")
+_LOADED_FILES = (
+    *_SETTINGS,
+    *("*.safetensors", "*.index.json", "pytorch_model*.bin", "generation_config.json", "chat_template.*"),
+    *("tokenizer*", "vocab.*", "merges.txt", "special_tokens_map.json", "added_tokens.json"),
+)
 _CHOICES = f"Give a Hub id such as HuggingFaceTB/SmolVLM-256M-Instruct, a model's folder, {' or '.join(PRESETS)}."
 
 
@@ -27,12 +34,17 @@ class ModelFiles:
     shape: ModelShape
     source: str
     """What to hand to `from_pretrained`."""
-    revision: str | None
-    """The Hub's commit, or a fingerprint of a folder's files. None for a preset, which is read without the Hub."""
+    commit: str | None
+    """On the Hub. None for a folder, and for a preset, which is read without the Hub."""
     folder: Path | None = None
     """Where a model that is not from the Hub lies."""
     has_processor: bool = True
     """False where preprocessing had to be taken from transformers' defaults."""
+
+    @cached_property
+    def revision(self) -> str | None:
+        """What the model is known by: its commit, or a hash of every byte that is loaded from its folder."""
+        return self.commit if self.folder is None else _content_hash(self.folder)
 
 
 def read_model(name: str) -> ModelFiles:
@@ -45,7 +57,7 @@ def read_model(name: str) -> ModelFiles:
     if name and path.is_dir():
         folder = path.resolve()
         shape, has_processor = _read_shape(folder, name)
-        return ModelFiles(shape, str(folder), _fingerprint(folder), folder, has_processor)
+        return ModelFiles(shape, str(folder), None, folder, has_processor)
     if path.exists() or name.count("/") != 1 or name.startswith((".", "/", "~")):
         raise InputError(f"Unknown model {name!r}. {_CHOICES}")
     snapshot = _download(name, None, _SETTINGS)
@@ -53,11 +65,28 @@ def read_model(name: str) -> ModelFiles:
     return ModelFiles(shape, name, snapshot.name, None, has_processor)
 
 
+def tuned_model(source: str, revision: str | None, run_folder: Path, moved_to: str | Path | None = None) -> ModelFiles:
+    """The model that a run measured. A folder may have moved with the run, or to `moved_to`."""
+    if not Path(source).is_absolute():
+        if moved_to is not None:
+            raise InputError(f"This run measured {source} from the Hub, which cannot have moved. Leave out `model`.")
+        return replace(read_model(source), commit=revision)
+    for folder in [Path(moved_to)] if moved_to else possible_places(Path(source), run_folder):
+        if (folder / "config.json").is_file():
+            files = read_model(str(folder))
+            if revision == _stamp_hash(folder) or revision == files.revision:
+                return files
+    raise InputError(
+        f"The model that was tuned is not at {moved_to or source}: it has moved or changed. "
+        "Give its folder as `model`, or tune it again."
+    )
+
+
 def count_tokens(model: ModelFiles, texts: Sequence[str]) -> list[int]:
     """The tokens of each text by the model's own tokenizer, without a chat template."""
     from tokenizers import Tokenizer
 
-    path = (model.folder or _download(model.source, model.revision, ["tokenizer.json"])) / "tokenizer.json"
+    path = (model.folder or _download(model.source, model.commit, ["tokenizer.json"])) / "tokenizer.json"
     if not path.is_file():
         raise NoTokenizerError(f"{model.source} has no tokenizer.json to count text with. Give --text-tokens.")
     tokenizer = Tokenizer.from_file(str(path))
@@ -72,7 +101,7 @@ def template_tokens(model: ModelFiles) -> int:
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     names = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
-    folder = model.folder or _download(model.source, model.revision, names)
+    folder = model.folder or _download(model.source, model.commit, names)
     plain, legacy, tokenizer = (folder / name for name in names)
     settings = _read_json(tokenizer) | _read_json(legacy)
     template = plain.read_text(encoding="utf-8") if plain.is_file() else settings.get("chat_template") or ""
@@ -134,8 +163,24 @@ def _read_json(path: Path) -> dict[str, Any]:
     return settings
 
 
-def _fingerprint(folder: Path) -> str:
-    """Names, sizes and modification times, since hashing the weights would take minutes."""
-    files = sorted(path for path in folder.iterdir() if path.suffix in _MODEL_SUFFIXES and path.is_file())
-    stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    return hashlib.sha256(json.dumps(stamps).encode()).hexdigest()[:40]
+def _content_hash(folder: Path) -> str:
+    """Weights are read whole, since fine-tuning may change one small tensor."""
+
+    def named_hash(path: Path) -> tuple[str, str]:
+        with path.open("rb") as file:
+            return path.name, hashlib.file_digest(file, "sha256").hexdigest()
+
+    files = sorted({path for pattern in _LOADED_FILES for path in folder.glob(pattern) if path.is_file()})
+    with ThreadPoolExecutor() as pool:
+        return _hash(list(pool.map(named_hash, files)))
+
+
+def _stamp_hash(folder: Path) -> str:
+    """How runs of release 0.1 name a folder: by its files' names, sizes and modification times."""
+    suffixes = (".json", ".jinja", ".safetensors", ".bin", ".model", ".txt")
+    files = sorted(path for path in folder.iterdir() if path.suffix in suffixes and path.is_file())
+    return _hash([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+
+
+def _hash(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:40]

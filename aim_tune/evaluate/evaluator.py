@@ -1,6 +1,7 @@
 """Run the real patched model on items: `generate()` for answers, and shared teacher-forced passes for a search."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import psutil
@@ -12,8 +13,9 @@ from torch.nn.utils.rnn import pad_sequence
 from aim_tune.config import AimConfig
 from aim_tune.data import Item
 from aim_tune.evaluate.features import Features
+from aim_tune.evaluate.lengths import AnswerLengths, Stop
 from aim_tune.evaluate.loading import end_tokens
-from aim_tune.evaluate.outcomes import ALTERNATIVES, FORCED_TOKENS, Answer, Judge, Outcome
+from aim_tune.evaluate.outcomes import ALTERNATIVES, Answer, Judge, Outcome
 from aim_tune.evaluate.prompts import Prompts
 from aim_tune.runtime.patch import patched
 from aim_tune.runtime.trunk import Trunk
@@ -23,37 +25,50 @@ Result = TypeVar("Result")
 
 # Past this a batch is no faster for each item.
 _BATCH_TOKENS = {"cpu": 4096, "other": 65536}
+_LOGIT_ROWS = 256
+"""Logits are as wide as the vocabulary, so a long answer's are built a part at a time."""
+_REASONING_MARKS = ("<think>", "</think>")
 
 
 class Evaluator:
-    def __init__(self, model: Any, prompts: Prompts, revision: str) -> None:
-        self.model, self.prompts = model, prompts
-        self.features = Features(model, prompts, revision)
-        self.batch_tokens = _batch_tokens(model, prompts)
+    def __init__(self, model: Any, lengths: AnswerLengths, revision: str) -> None:
+        self.model, self.lengths, self.prompts = model, lengths, lengths.prompts
+        self.features = Features(model, self.prompts, revision)
+        self.batch_tokens = _batch_tokens(model, self.prompts)
         self.token_layers = 0
         """The work of all teacher-forced passes: tokens, padding included, summed over the layers that ran."""
-        self.ends = end_tokens(model, prompts.processor)
+        self.ends = end_tokens(model, self.prompts.processor)
+        added = self.prompts.processor.tokenizer.added_tokens_decoder
+        # Some tokenizers count the marks of reasoning as special, and without them it would pass for the answer.
+        self.unspoken = {n for n, token in added.items() if token.special and token.content not in _REASONING_MARKS}
 
-    def generate(self, items: Sequence[Item], config: AimConfig) -> list[Answer]:
-        """Greedy answers. Under reduction, they come with the likeliest tokens of the first step only."""
-        return self._in_batches(items, config.view, lambda batch: self._generate(batch, config))
+    def generate(
+        self, items: Sequence[Item], config: AimConfig, unreduced: Sequence[Answer] | None = None
+    ) -> list[Answer]:
+        """Greedy answers. Given the `unreduced` model's, they come with the likeliest tokens of the first step only."""
+        references = unreduced or [None] * len(items)
+        most = {item: self.lengths.most(item, each) for item, each in zip(items, references, strict=True)}
+        # A long answer needs memory too, but most answers are far from their limit, and a full batch is split.
+        return self._in_batches(items, config.view, 0, lambda batch: self._generate(batch, config, most, not unreduced))
 
     def force(
         self, items: Sequence[Item], judges: Sequence[Judge], configs: Sequence[AimConfig]
     ) -> list[list[Outcome]]:
         """[items][configs], for configs that share their frames and image size."""
-        judge_of = dict(zip(items, judges, strict=True))
-        return self._in_batches(items, configs[0].view, lambda batch: self._force(batch, judge_of, configs))
+        judge_of, steps = dict(zip(items, judges, strict=True)), max(len(judge.tokens) for judge in judges)
+        return self._in_batches(items, configs[0].view, steps, lambda batch: self._force(batch, judge_of, configs))
 
-    def decode(self, sequences: list[list[int]]) -> list[str]:
-        ended = [next((row[:n] for n, token in enumerate(row) if token in self.ends), row) for row in sequences]
-        return [self.prompts.processor.tokenizer.decode(row, skip_special_tokens=True) for row in ended]
+    def decode(self, tokens: list[int]) -> str:
+        """The text up to the end token, with the <think> that the chat template may have opened."""
+        spoken = [token for token in takewhile(lambda token: token not in self.ends, tokens) if token not in self.unspoken]
+        text = self.prompts.processor.tokenizer.decode(spoken)
+        return f"<think>{text}" if self.prompts.opens_reasoning else text
 
     def _in_batches(
-        self, items: Sequence[Item], view: AimConfig, run: Callable[[Sequence[Item]], list[Result]]
+        self, items: Sequence[Item], view: AimConfig, answer_tokens: int, run: Callable[[Sequence[Item]], list[Result]]
     ) -> list[Result]:
         results: list[Result] = []
-        longest = max(self.prompts.tokens(item, view) for item in items)
+        longest = max(self.prompts.tokens(item, view) for item in items) + answer_tokens
         while len(results) < len(items):
             batch = items[len(results) :][: max(1, self.batch_tokens // longest)]
             try:
@@ -67,12 +82,15 @@ class Evaluator:
         return results
 
     @torch.inference_mode()
-    def _generate(self, items: Sequence[Item], config: AimConfig) -> list[Answer]:
+    def _generate(
+        self, items: Sequence[Item], config: AimConfig, most: dict[Item, int], notes_all: bool
+    ) -> list[Answer]:
         inputs = self.features.batch(items, config.view)
+        stop = Stop(inputs["input_ids"].shape[1], [*map(self.lengths.least, items)], [most[item] for item in items])
         steps: list[tuple[Tensor, Tensor]] = []
 
         def note_alternatives(_: Tensor, logits: Tensor) -> Tensor:
-            if len(steps) < (1 if config.reduces else FORCED_TOKENS):  # one step shows an overflow
+            if notes_all or not steps:  # one step shows an overflow
                 # Lifting greedy's own choice keeps it first when sixteen-bit logits tie.
                 tokens = logits.scatter(1, logits.max(dim=1, keepdim=True)[1], torch.inf).topk(ALTERNATIVES).indices
                 steps.append((tokens, _probabilities(logits, tokens)))
@@ -81,7 +99,8 @@ class Evaluator:
         with patched(self.model, config):
             sequences = self.model.generate(
                 **inputs,
-                max_new_tokens=max(item.max_new_tokens for item in items),
+                max_new_tokens=max(stop.lengths),
+                stopping_criteria=[stop],
                 do_sample=False,
                 num_beams=1,
                 repetition_penalty=1.0,
@@ -91,14 +110,15 @@ class Evaluator:
                 pad_token_id=self.features.pad_id,
                 logits_processor=[note_alternatives],
             )
-        tokens, probabilities = (torch.stack(column, dim=1).tolist() for column in zip(*steps, strict=True))
+        tokens, probabilities = (torch.stack(column, dim=1) for column in zip(*steps, strict=True))
         answers = []
-        for row, (item, said) in enumerate(
-            zip(items, sequences[:, inputs["input_ids"].shape[1] :].tolist(), strict=True)
-        ):
-            said = said[: item.max_new_tokens]
-            length = next((n + 1 for n, token in enumerate(said) if token in self.ends), len(said))
-            answers.append(Answer(self.decode([said])[0], tokens[row][:length], probabilities[row][:length]))
+        for row, said in enumerate(sequences[:, stop.prompt_tokens :].tolist()):
+            said = said[: stop.lengths[row]]
+            end = next((n + 1 for n, token in enumerate(said) if token in self.ends), None)
+            # Of an answer that never ends, other settings are held to the start alone.
+            noted = end or stop.least[row]
+            alternatives = tokens[row, :noted].tolist(), probabilities[row, :noted].double().round(decimals=7).tolist()
+            answers.append(Answer(self.decode(said), end is None, *alternatives))
         return answers
 
     @torch.inference_mode()
@@ -122,18 +142,25 @@ class Evaluator:
         for name in inputs.keys() & {"attention_mask", "token_type_ids", "mm_token_type_ids"}:
             inputs[name] = pad(inputs[name], (0, steps - 1), value=int(name == "attention_mask"))
 
-        trunk, head = Trunk.forking_at(config.l1 for config in configs), self.model.get_output_embeddings()
+        trunk = Trunk.forking_at(config.l1 for config in configs)
         outcomes: dict[AimConfig, list[Outcome]] = {}
         for config in _depth_first(configs):
             with patched(self.model, config, trunk):
                 hidden = self.model.base_model(**inputs, use_cache=False, aim_answer=answer).last_hidden_state
-            logits = head(hidden[:, -steps:][real])
-            probabilities = _probabilities(logits, tokens[real].to(logits.device)).cpu().double().split(lengths)
-            greedy = logits.max(dim=1).indices.cpu().split(lengths)
-            rows = zip(judges, probabilities, greedy, strict=True)
+            probabilities, greedy = self._read_head(hidden[:, -steps:][real], tokens[real])
+            rows = zip(judges, probabilities.split(lengths), greedy.split(lengths), strict=True)
             outcomes[config] = [judge.outcome(p.numpy(), g.numpy()) for judge, p, g in rows]
         self.token_layers += trunk.token_layers
         return [[outcomes[config][row] for config in configs] for row in range(len(items))]
+
+    def _read_head(self, hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """The probabilities of `tokens` [steps, alternatives], and the likeliest token of each step."""
+        probabilities, greedy = [], []
+        for states, wanted in zip(hidden.split(_LOGIT_ROWS), tokens.split(_LOGIT_ROWS), strict=True):
+            logits = self.model.get_output_embeddings()(states)
+            probabilities.append(_probabilities(logits, wanted.to(logits.device)))
+            greedy.append(logits.max(dim=1).indices)
+        return torch.cat(probabilities).cpu().double(), torch.cat(greedy).cpu()
 
 
 def _probabilities(logits: Tensor, tokens: Tensor) -> Tensor:

@@ -2,7 +2,8 @@
 
 import inspect
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import takewhile
 from typing import Any
 
@@ -15,19 +16,23 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 from aim_tune.config import AimConfig
 from aim_tune.data import Item, Media
 from aim_tune.data.media import joint_digest
-from aim_tune.evaluate.prompts import PLACEHOLDER_QUESTION, Prompts, conversation
+from aim_tune.evaluate.prompts import Prompts, conversation
 from aim_tune.evaluate.store import FeatureStore
 from aim_tune.inputs import prepare
 from aim_tune.runtime.families import family_of
 from aim_tune.runtime.prompt import PIXELS
-from analytic.errors import InputError
 
 Encoded = dict[str, Tensor]
-"""`head`: the prompt's ids up to the question. `image` and `video`: features [levels, tokens, width], where the levels
-after the first are Qwen3-VL's deepstack. `image.listed`: whether the model takes them in a list. And the other inputs.
+"""`image` and `video`: features [levels, tokens, width], where the levels after the first are Qwen3-VL's deepstack.
+`image.listed`: whether the model takes them in a list. And the grids that go with them.
 """
 
-_FORMAT_VERSION = 1
+Head = dict[str, Tensor]
+"""A prompt up to its last image or video, as the processor expands it: `ids`, their token types, and `unexpanded`,
+the ids that they stand for. It is kept apart from the features, which serve any text around the same media.
+"""
+
+_FORMAT_VERSION = 2
 _TOKEN_TYPES = ("token_type_ids", "mm_token_type_ids")
 _GRIDS = ("image_grid_thw", "video_grid_thw", "second_per_grid_ts")
 
@@ -42,9 +47,17 @@ class Features:
 
     def batch(self, items: Sequence[Item], view: AimConfig) -> dict[str, Any]:
         """Left-padded inputs for `forward` or `generate`, with features in place of pixels."""
-        distinct = {media: self._encoded(media, view) for media in dict.fromkeys(item.media for item in items)}
-        rows = [distinct[item.media] for item in items]
-        ids = [self._ids(item, row) for item, row in zip(items, rows, strict=True)]
+        distinct: dict[tuple[Media, ...], Encoded] = {}
+        rows, ids = [], []
+        for item in items:
+            start, preprocess = time.perf_counter(), cache(partial(self._preprocess, item, view))
+            if item.media not in distinct:
+                distinct[item.media] = self._encoded(item.media, view, preprocess)
+            head = self._head(item, view, preprocess)
+            rest = self.prompts.unexpanded(item)[len(head["unexpanded"]) :]
+            rows.append(distinct[item.media] | head)
+            ids.append(torch.cat([head["ids"], torch.tensor(rest, dtype=torch.long)]))
+            self.seconds += time.perf_counter() - start
 
         def padded(tensors: list[Tensor], value: int = 0) -> Tensor:
             return pad_sequence(tensors, batch_first=True, padding_value=value, padding_side="left")
@@ -73,12 +86,6 @@ class Features:
         tokenizer = self.prompts.processor.tokenizer
         return tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
 
-    def _ids(self, item: Item, encoded: Encoded) -> Tensor:
-        own, shared = self.prompts.unexpanded(item.media, item.question), int(encoded["shared"])
-        if own[:shared] != self.prompts.unexpanded(item.media, PLACEHOLDER_QUESTION)[:shared]:
-            raise InputError(f"Row {item.row}: this model's chat template does not put the media before the question.")
-        return torch.cat([encoded["head"], torch.tensor(own[shared:], dtype=torch.long)])
-
     def _output(self, kind: str, rows: list[Encoded]) -> Any:
         first, *deepstack = torch.cat([row[kind] for row in rows], dim=1).to(self.model.device)
         output = BaseModelOutputWithPooling(pooler_output=[first] if rows[0][f"{kind}.listed"] else first[None])
@@ -89,33 +96,40 @@ class Features:
         shown = [(each.digest, each.kind == "video" and self.prompts.frames(each, view.frames)) for each in media]
         return joint_digest(self.identity, view.image_size, shown)
 
-    def _encoded(self, media: tuple[Media, ...], view: AimConfig) -> Encoded:
+    def _preprocess(self, item: Item, view: AimConfig) -> Any:
+        return prepare(self.prompts.processor, conversation(item), view)
+
+    def _encoded(self, media: tuple[Media, ...], view: AimConfig, preprocess: Callable[[], Any]) -> Encoded:
         if view not in self.views:
             self.views.append(view)
         key = self._key(media, view)
         if (encoded := self.store.get(key)) is None:
-            start = time.perf_counter()
-            encoded = self._encode(media, view)
+            inputs = preprocess()
+            encoded = {name: torch.as_tensor(inputs[name]) for name in _GRIDS if name in inputs}
+            for kind in (kind for kind, pixels in PIXELS.items() if pixels in inputs):
+                encoded |= self._encode_new_frames(kind, dict(inputs), media, view) or self._run_encoder(kind, inputs)
             self.store.put(key, encoded)
-            self.seconds += time.perf_counter() - start
         return encoded
 
-    def _encode(self, media: tuple[Media, ...], view: AimConfig) -> Encoded:
-        inputs = prepare(self.prompts.processor, conversation(media, PLACEHOLDER_QUESTION), view)
-        full, plain = inputs["input_ids"][0], self.prompts.unexpanded(media, PLACEHOLDER_QUESTION)
-        pairs = zip(reversed(full.tolist()), reversed(plain), strict=False)
-        tail = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-        # Stop before any placeholder, so that every token with a type of its own is in the head.
-        marks = {getattr(self.model.config, f"{kind}_token_id", None) for kind in PIXELS}
-        tail = sum(1 for _ in takewhile(lambda token: token not in marks, plain[::-1][:tail]))
-        head = len(full) - tail
-        encoded = {"head": full[:head], "shared": torch.tensor(len(plain) - tail)}
-        encoded |= {name: inputs[name][0, :head] for name in _TOKEN_TYPES if name in inputs}
-        encoded |= {name: torch.as_tensor(inputs[name]) for name in _GRIDS if name in inputs}
-        for kind, pixels in PIXELS.items():
-            if pixels in inputs:
-                encoded |= self._encode_new_frames(kind, dict(inputs), media, view) or self._run_encoder(kind, inputs)
-        return encoded
+    def _head(self, item: Item, view: AimConfig, preprocess: Callable[[], Any]) -> Head:
+        """Questions that differ only after their media share a head, so the media are decoded once."""
+        tokenizer, plain = self.prompts.processor.tokenizer, self.prompts.unexpanded(item)
+        placeholders = set(tokenizer.convert_tokens_to_ids(list(self.prompts.placeholders)))
+        end = max((place + 1 for place, token in enumerate(plain) if token in placeholders), default=0)
+        # What a placeholder expands to may end in a line break, which joins any white space after it into one token.
+        joins = plain[end : end + 1] if tokenizer.decode(plain[end : end + 1])[:1].isspace() else []
+        key = joint_digest(self._key(item.media, view), plain[:end], joins)
+        head = self.store.get(key)
+        if head is None or head["unexpanded"].tolist() != plain[: len(head["unexpanded"])]:
+            inputs = preprocess()
+            expanded = inputs["input_ids"][0]
+            pairs = zip(reversed(expanded.tolist()), reversed(plain[end:]), strict=False)
+            tail = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+            length = len(expanded) - tail
+            head = {"ids": expanded[:length], "unexpanded": torch.tensor(plain[: len(plain) - tail], dtype=torch.long)}
+            head |= {name: inputs[name][0, :length] for name in _TOKEN_TYPES if name in inputs}
+            self.store.put(key, head)
+        return head
 
     def _encode_new_frames(
         self, kind: str, inputs: dict[str, Any], media: tuple[Media, ...], view: AimConfig

@@ -72,4 +72,4 @@ def end_tokens(model: Any, processor: Any) -> list[int]:
 
 
 def _revision(files: ModelFiles) -> dict[str, str | None]:
-    return {} if files.folder else {"revision": files.revision}
+    return {} if files.folder else {"revision": files.commit}

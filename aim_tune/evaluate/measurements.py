@@ -52,10 +52,11 @@ class Measurements:
         """Loaded when first needed, so that a finished run replays without the weights."""
         return self._load()
 
-    def answers(self, places: Sequence[int], configs: Sequence[AimConfig], step: str = "Answering") -> list[list[str]]:
-        """[configs][items]: the text of the real `generate()`."""
-        self._fill("answer", places, configs, self._generate, step)
-        return [[stored[place]["text"] for place in places] for stored in self._stored("answer", configs)]
+    def answers(self, places: Sequence[int], configs: Sequence[AimConfig], step: str = "Answering") -> list[list[Answer]]:
+        """[configs][items]: the answers of the real `generate()`."""
+        # The unreduced model goes first, since its answers decide how long the others may be.
+        self._fill("answer", places, [self.unreduced, *configs], self._generate, step)
+        return [[Answer(**stored[place]) for place in places] for stored in self._stored("answer", configs)]
 
     def outcomes(self, places: Sequence[int], configs: Sequence[AimConfig], step: str = "Scoring") -> Floats:
         """[configs, items, the fields of `Outcome`], by teacher forcing."""
@@ -115,11 +116,16 @@ class Measurements:
 
     def _generate(self, block: list[int], configs: list[AimConfig]) -> dict[AimConfig, list[Any]]:
         items = [self.items[place] for place in block]
-        answers = {config: self.evaluator.generate(items, config) for config in configs}
-        return {
-            config: [asdict(answer) if config == self.unreduced else {"text": answer.text} for answer in each]
-            for config, each in answers.items()
-        }
+        values: dict[AimConfig, list[Any]] = {}
+        if self.unreduced in configs:
+            unreduced = self.evaluator.generate(items, self.unreduced)
+            values[self.unreduced] = [vars(answer) for answer in unreduced]
+        else:
+            unreduced = [Answer(**self.ledger.of("answer", self.unreduced)[place]) for place in block]
+        for config in (config for config in configs if config != self.unreduced):
+            answers = self.evaluator.generate(items, config, unreduced)
+            values[config] = [{"text": answer.text, "cut": answer.cut} for answer in answers]
+        return values
 
     def _force(self, block: list[int], configs: list[AimConfig]) -> dict[AimConfig, list[Any]]:
         items, judges = [self.items[place] for place in block], [self._judge(place) for place in block]

@@ -1,11 +1,16 @@
-"""Judge a setting on an item from one teacher-forced pass over the unreduced model's answer.
+"""Judge a setting on an item from one teacher-forced pass over the whole of the unreduced model's answer.
 
-At each step of that answer the model may take one of its likeliest other tokens. Each such turn is read as a whole
-answer (the same text with that one token changed), so the pass gives a probability for every nearby answer.
+At each step of that answer the model may take one of its likeliest other tokens. Each such variant is read as a whole
+answer (the same text with that one token changed), so the pass gives a probability for every nearby answer. A changed
+digit then counts for the field that it spoils, and a reworded phrase for nothing.
+
+Prose and reasoning go on differently after any change, so there a changed token counts for its share of the answer.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +21,8 @@ from aim_tune.data import Item
 Floats = NDArray[np.float64]
 
 ALTERNATIVES = 10
-FORCED_TOKENS = 16
-"""Of a longer answer, only this much is forced. What reduction changes shows in the first words."""
+_WORTH_READING = 1e-3
+"""The probability under which a variant counts only for its share."""
 
 
 @dataclass(frozen=True)
@@ -25,8 +30,10 @@ class Answer:
     """What `generate()` gave, with the likeliest tokens at each step. The first of those is the one that it took."""
 
     text: str
-    tokens: list[list[int]]
-    probabilities: list[list[float]]
+    cut: bool = False
+    """It was stopped before its end token."""
+    tokens: list[list[int]] = field(default_factory=list)
+    probabilities: list[list[float]] = field(default_factory=list)
 
 
 class Outcome(NamedTuple):
@@ -39,56 +46,86 @@ class Outcome(NamedTuple):
     score: float
     """The score of the greedy answer."""
     agrees: float
-    """Whether the greedy answer is the unreduced model's."""
+    """The agreement of the greedy answer with the unreduced model's."""
+
+
+class Reading(NamedTuple):
+    agreement: float
+    score: float
+    is_readable: bool
 
 
 class Judge:
-    def __init__(self, item: Item, answer: Answer, decode: Callable[[list[list[int]]], list[str]]) -> None:
+    def __init__(self, item: Item, answer: Answer, decode: Callable[[list[int]], str]) -> None:
+        self.item, self.text, self.decode = item, answer.text, decode
         self.tokens = np.array(answer.tokens)
         self.stock = np.array(answer.probabilities)
-        self.free_form = item.metric == "free-form"
-        taken = self.tokens[:, 0].tolist()
-        turns = [
-            [*taken[:step], token, *taken[step + 1 :]] for step, row in enumerate(answer.tokens) for token in row[1:]
-        ]
-        texts = [*decode(turns), answer.text]
-        scores = [item.score(text) for text in texts]
-        self.scores = np.array([score.value for score in scores])
-        # A turn that cannot be read, such as "Answer" where the model said "B", may yet have led anywhere.
-        self.readable = np.array([score.parsed for score in scores[:-1]] + [True])
-        self.same = np.array([item.same_answer(text, answer.text) for text in texts])
-        self.stock_readable = self._masses(self.stock) @ self.readable
+        self.taken: list[int] = self.tokens[:, 0].tolist()
+        self.score = item.score(answer.text).value
+        self.variant = cache(self._variant)
+        self.reasoning_steps = 0
+        if "</think>" in answer.text:
+            ends = range(len(self.taken))
+            self.reasoning_steps = bisect_left(ends, True, key=lambda end: "</think>" in decode(self.taken[:end]))
+        is_prose = answer.cut or item.agreement(self.text, self.text) is None or item.is_prose(self.text)
+        self.read_steps = range(0) if is_prose else range(self.reasoning_steps, len(self.taken))
 
     def outcome(self, probabilities: Floats, greedy: NDArray[np.int64]) -> Outcome:
         """From a setting's `probabilities` [steps, alternatives] of our tokens, and its own likeliest token [steps]."""
-        masses = self._masses(probabilities) * self.readable
-        # Only what becomes unreadable beyond the unreduced model's own share counts as a changed, wrong answer.
-        masses /= max(masses.sum(), self.stock_readable, 1e-30)
-        if self.free_form:
-            rest = probabilities.sum(axis=1) - self.stock.sum(axis=1)
-            distance = (np.abs(probabilities - self.stock).sum(axis=1) + np.abs(rest)).mean() / 2
-        else:
-            change = masses - self._masses(self.stock) * self.readable / max(self.stock_readable, 1e-30)
-            distance = (abs(change @ self.same) + np.abs(change[~self.same]).sum() + abs(change.sum())) / 2
-        turn = self._greedy_turn(greedy)
-        score, agrees = (0.0, False) if turn is None else (self.scores[turn], self.same[turn])
-        return Outcome(float(distance), float(masses @ self.scores), float(score), float(agrees))
+        agreement, score, readable = self._variants(probabilities, greedy)
+        own_shares, stock_shares = (self._shares(each, readable) for each in (probabilities, self.stock))
+        own_reach, own_changes = _first_changes(own_shares, agreement)
+        stock_changes = _first_changes(stock_shares, agreement)[1]
+        distance = np.abs(own_changes - stock_changes).sum() / 2
+        right = self.score + own_reach @ (own_shares * (score - self.score)).sum(axis=1)
+
+        said = self.taken[: self.reasoning_steps] + greedy[self.reasoning_steps :].tolist()
+        reading = Reading(1.0, self.score, True) if said == self.taken else self._read(said)
+        return Outcome(float(distance), float(np.clip(right, 0, 1)), reading.score, reading.agreement)
 
     def unreduced(self) -> Outcome:
         return self.outcome(self.stock, self.tokens[:, 0])
 
-    def _masses(self, probabilities: Floats) -> Floats:
-        """The probability of each turn, and last of staying on the answer to its end."""
-        reach = np.cumprod([1.0, *probabilities[:, 0]])
-        return np.append((reach[:-1, None] * probabilities[:, 1:]).ravel(), reach[-1])
+    def _variants(self, probabilities: Floats, greedy: NDArray[np.int64]) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+        """Each variant's agreement and score, and whether it can be read at all, as [steps, alternatives].
 
-    def _greedy_turn(self, greedy: NDArray[np.int64]) -> int | None:
-        """The first turn of greedy decoding that changes the answer; None if it leaves the tokens that we know."""
-        width = self.tokens.shape[1] - 1
-        for step in np.flatnonzero(greedy != self.tokens[:, 0]):
-            (places,) = np.nonzero(self.tokens[step, 1:] == greedy[step])
-            if not len(places):
-                return None
-            if not self.same[turn := int(step * width + places[0])]:
-                return turn
-        return -1
+        The first two have one more column, for any other token, which counts as the worst variant at its step.
+        """
+        steps, width = self.tokens.shape
+        agreement = np.full((steps, width + 1), 1 - 1 / steps)
+        agreement[:, 0] = 1
+        score, readable = self.score * agreement, np.ones((steps, width), bool)
+        likely = np.maximum(probabilities, self.stock) >= _WORTH_READING
+        for step in self.read_steps:
+            for place in 1 + np.flatnonzero(likely[step, 1:]):
+                reading = self.variant(step, int(self.tokens[step, place]))
+                agreement[step, place], score[step, place], readable[step, place] = reading
+            if greedy[step] != self.taken[step]:
+                agreement[step, -1], score[step, -1], _ = self.variant(step, int(greedy[step]))
+        agreement[:, -1], score[:, -1] = agreement.min(axis=1), score.min(axis=1)
+        return agreement, score, readable
+
+    def _shares(self, probabilities: Floats, readable: NDArray[np.bool_]) -> Floats:
+        """[steps, alternatives + 1]: the chance of each variant, and last of any other token.
+
+        A variant that cannot be read, such as "Answer" where the model said "B", may yet have led anywhere. So only
+        the chance beyond the unreduced model's own counts as another token.
+        """
+        known = probabilities * readable
+        total = np.maximum(known.sum(axis=1), (self.stock * readable).sum(axis=1))
+        return np.column_stack([known, total - known.sum(axis=1)]) / total[:, None]
+
+    def _variant(self, step: int, token: int) -> Reading:
+        return self._read([*self.taken[:step], token, *self.taken[step + 1 :]])
+
+    def _read(self, tokens: list[int]) -> Reading:
+        text = self.decode(tokens)
+        score = self.item.score(text)
+        return Reading(self.item.agreement(text, self.text) or 0.0, score.value, score.parsed)
+
+
+def _first_changes(shares: Floats, agreement: Floats) -> tuple[Floats, Floats]:
+    """The chance of reaching each step with the answer unchanged; and of each variant being the first change, or none."""
+    changes = shares * (1 - agreement)
+    reach = np.cumprod([1.0, *(1 - changes.sum(axis=1))])
+    return reach[:-1], np.append(reach[:-1, None] * changes, reach[-1])

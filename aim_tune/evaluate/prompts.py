@@ -1,7 +1,10 @@
 """An item as a conversation, as token ids, and as a request to cost. None of this needs the weights."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
+
+from jinja2 import TemplateError
 
 from aim_tune.config import AimConfig
 from aim_tune.data import Item, Media
@@ -11,30 +14,42 @@ from analytic.geometry import Visual, request_for
 from analytic.request import Request
 from analytic.shapes import ModelShape
 
-PLACEHOLDER_QUESTION = "What is this?"
 
 
-def conversation(media: Sequence[Media], question: str) -> list[dict[str, Any]]:
-    content = [{"type": each.kind, each.kind: each} for each in media]
-    return [{"role": "user", "content": [*content, {"type": "text", "text": question}]}]
+def conversation(item: Item) -> list[dict[str, Any]]:
+    """The item's chat, as `prepare` takes it."""
+    return item.chat(lambda media: {"type": media.kind, media.kind: media})
 
 
 class Prompts:
-    """Builds each question's ids without preprocessing its media again."""
+    """Builds each chat's ids without preprocessing its media again."""
 
     def __init__(self, processor: Any, shape: ModelShape) -> None:
         self.processor, self.shape = processor, shape
-        self._ids: dict[tuple[tuple[str, ...], str], list[int]] = {}
+        self._ids: dict[tuple[Item, bool], list[int]] = {}
         self._frames: dict[tuple[Media, int | None], list[int]] = {}
+        names = ("image_token", "video_token", "boi_token")
+        self.placeholders = {str(token) for name in names if (token := getattr(processor, name, None))}
+        """The tokens that stand for an image or a video in a chat template's text."""
 
-    def unexpanded(self, media: Sequence[Media], question: str) -> list[int]:
+    @cached_property
+    def opens_reasoning(self) -> bool:
+        """Whether the chat template ends in an open <think>, so that the model always reasons before it answers."""
+        question = [{"role": "user", "content": [{"type": "text", "text": "Why?"}]}]
+        return chat(self.processor, question, tokenize=False).rstrip().endswith("<think>")
+
+    def encode(self, text: str) -> list[int]:
+        return self.processor.tokenizer.encode(text, add_special_tokens=False)
+
+    def unexpanded(self, item: Item, with_media: bool = True) -> list[int]:
         """The ids of the chat, with one placeholder for each image or video."""
-        kinds = tuple(each.kind if takes_video(self.processor) else "image" for each in media)
-        if (kinds, question) not in self._ids:
-            content = [*({"type": kind} for kind in kinds), {"type": "text", "text": question}]
-            text = chat(self.processor, [{"role": "user", "content": content}], tokenize=False)
-            self._ids[kinds, question] = self.processor.tokenizer.encode(text, add_special_tokens=False)
-        return self._ids[kinds, question]
+
+        def placeholder(media: Media) -> dict[str, str] | None:
+            return {"type": media.kind if takes_video(self.processor) else "image"} if with_media else None
+
+        if (item, with_media) not in self._ids:
+            self._ids[item, with_media] = self.encode(chat(self.processor, item.chat(placeholder), tokenize=False))
+        return self._ids[item, with_media]
 
     def frames(self, video: Media, count: int | None) -> list[int]:
         if (video, count) not in self._frames:
@@ -46,7 +61,7 @@ class Prompts:
             Visual(each.width, each.height, len(self.frames(each, view.frames)) if each.kind == "video" else None)
             for each in item.media
         ]
-        text_tokens = text_tokens or len(self.unexpanded((), item.question))
+        text_tokens = text_tokens or len(self.unexpanded(item, with_media=False))
         return request_for(self.shape, visuals, text_tokens, view.image_size)
 
     def tokens(self, item: Item, view: AimConfig) -> int:
@@ -54,17 +69,20 @@ class Prompts:
 
     def check(self, items: Sequence[Item], view: AimConfig) -> None:
         """Refuse the items that the model cannot be asked, all in one go."""
-        context = self.shape.decoder.context_tokens
-        marks = {str(mark) for kind in ("image", "video") if (mark := getattr(self.processor, f"{kind}_token", None))}
-        problems = []
-        for item in items:
-            if found := sorted(mark for mark in marks if mark in item.question):
-                problems.append(f"row {item.row}: the question holds the model's media placeholder {found[0]}")
-            elif context and (tokens := self.tokens(item, view)) > context:
-                problems.append(
-                    f"row {item.row}: {tokens:,} tokens are past the model's limit of {context:,}; "
-                    "lower --frames or --image-size"
-                )
+        problems = [f"row {item.row}: {problem}" for item in items if (problem := self._problem(item, view))]
         if problems:
             more = [f"and {len(problems) - 20} more"] if len(problems) > 20 else []
             raise InputError("\n  ".join(["Some items do not suit this model:", *problems[:20], *more]))
+
+    def _problem(self, item: Item, view: AimConfig) -> str | None:
+        texts = [part for message in item.messages for part in message.parts if isinstance(part, str)]
+        if found := sorted(token for token in self.placeholders if any(token in text for text in texts)):
+            return f"its text holds the model's media placeholder {found[0]}"
+        try:
+            tokens = self.tokens(item, view)
+        except TemplateError as error:
+            return f"the model's chat template refuses its messages ({error})"
+        context = self.shape.decoder.context_tokens
+        if context and tokens > context:
+            return f"{tokens:,} tokens are past the model's limit of {context:,}; lower --frames or --image-size"
+        return None

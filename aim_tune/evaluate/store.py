@@ -1,17 +1,20 @@
 """Tensors kept on disk between runs: bounded in size, and safe for several runs at once."""
 
+import logging
 import os
 import shutil
+import tempfile
 import time
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from aim_tune.files import write_whole
+from aim_tune.files import cache_folder, write_whole
 from analytic.errors import InputError
 
 DEFAULT_GB = 50.0
@@ -22,9 +25,19 @@ class FeatureStore:
     """One file for each key, which appears whole or not at all. The least recently used go first."""
 
     def __init__(self) -> None:
-        self.folder = Path(os.environ.get("AIM_TUNE_CACHE") or platformdirs.user_cache_dir("aim-tune")) / "features"
-        # Features can be turned back into the user's images, so nobody else may read them.
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder = cache_folder()
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.folder).close()
+        except OSError as error:
+            logging.getLogger("aim_tune").warning(
+                "The cache %s cannot be written (%s), so features are kept for this run only. "
+                "Set AIM_TUNE_CACHE to a folder that can be.",
+                self.folder,
+                error.strerror,
+            )
+            self._temporary = tempfile.TemporaryDirectory(prefix="aim-tune-")
+            self.folder = Path(self._temporary.name)
         self.used_bytes = sum(size for _, size, _ in self._files())
         try:
             wanted = float(os.environ.get("AIM_TUNE_CACHE_GB", DEFAULT_GB)) * 1e9
@@ -33,15 +46,19 @@ class FeatureStore:
         self.limit_bytes = min(wanted, (shutil.disk_usage(self.folder).free + self.used_bytes) / 2)
 
     def get(self, key: str) -> dict[str, Tensor] | None:
+        """None if the entry is missing or damaged."""
         path = self._path(key)
         try:
             os.utime(path)
-            return load(path.read_bytes())
-        except (FileNotFoundError, SafetensorError):
+            tensors = load(path.read_bytes())
+        except (OSError, SafetensorError):
             return None
+        checksum = tensors.pop("checksum", None)
+        return tensors if checksum == zlib.crc32(save(tensors)) else None
 
     def put(self, key: str, tensors: dict[str, Tensor]) -> None:
-        content = save({name: tensor.contiguous().cpu() for name, tensor in tensors.items()})
+        tensors = {name: tensor.contiguous().cpu() for name, tensor in tensors.items()}
+        content = save(tensors | {"checksum": torch.tensor(zlib.crc32(save(tensors)))})
         write_whole(self._path(key), content)
         self.used_bytes += len(content)
         if self.used_bytes > self.limit_bytes:

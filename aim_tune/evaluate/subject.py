@@ -8,6 +8,7 @@ from aim_tune.config import AimConfig
 from aim_tune.data import Slice
 from aim_tune.evaluate.evaluator import Evaluator
 from aim_tune.evaluate.ledger import Ledger
+from aim_tune.evaluate.lengths import AnswerLengths
 from aim_tune.evaluate.loading import choose_dtype, load_model, load_processor
 from aim_tune.evaluate.measurements import Measurements, Progress, block_items
 from aim_tune.evaluate.prompts import Prompts
@@ -24,24 +25,25 @@ class Subject:
     """The user's preprocessing, with no reduction."""
     dtype: str
     prompts: Prompts
+    lengths: AnswerLengths
 
     @classmethod
-    def of(cls, files: ModelFiles, data: Slice, unreduced: AimConfig, dtype: str | None = None) -> Self:
+    def of(cls, files: ModelFiles, data: Slice, unreduced: AimConfig, dtype: str | None = None, max_new_tokens: int | None = None) -> Self:
         kinds = {media.kind for item in data.items for media in item.media}
         if not kinds:
             raise InputError(f"No item of {data.name} has an image or a video, so there is nothing to reduce.")
         if unreduced.frames and "video" not in kinds:
             raise InputError(f"--frames samples videos, and {data.name} has none. Leave it out.")
-        subject = cls(files, data, unreduced, choose_dtype(dtype), Prompts(load_processor(files), files.shape))
-        subject.prompts.check(data.items, unreduced)
-        return subject
+        prompts = Prompts(load_processor(files), files.shape)
+        prompts.check(data.items, unreduced)
+        return cls(files, data, unreduced, choose_dtype(dtype), prompts, AnswerLengths(prompts, max_new_tokens))
 
     def requests(self, view: AimConfig, text_tokens: int | None = None) -> list[Request]:
         return [self.prompts.request(item, view, text_tokens) for item in self.data.items]
 
     def measurements(self, ledger: Ledger | None = None, progress: Progress | None = None) -> Measurements:
         def load() -> Evaluator:
-            return Evaluator(load_model(self.files, self.dtype), self.prompts, self.files.revision or self.files.source)
+            return Evaluator(load_model(self.files, self.dtype), self.lengths, self.files.revision or self.files.source)
 
         block = block_items(mean(self.prompts.tokens(item, self.unreduced) for item in self.data.items))
         return Measurements(self.data.items, self.unreduced, load, block, ledger or Ledger(), progress)
