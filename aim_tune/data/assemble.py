@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from aim_tune.data.answers import LETTERS
 from aim_tune.data.choices import Convention
 from aim_tune.data.custom_metric import CustomMetric
-from aim_tune.data.item import Item
+from aim_tune.data.item import Item, Message
 from aim_tune.data.locate import Locator
 from aim_tune.data.metrics import METRICS
 from aim_tune.data.prompt import guess_metric, spell_yes_no, write_prompt
@@ -39,11 +39,12 @@ class Assembler:
         # Without labels the question is someone's real prompt, and there is no form that the answer has to take.
         instructs = self.adds_instructions and bool(answers or listed or named)
         instruction = METRICS[metric].instruction if instructs else ""
+        media = [self.locator.media(role, value, record.span, item_id) for role, value in record.media]
+        question = write_prompt(record.question, hint=record.hint, options=listed, instruction=instruction)
         return Item(
             id=item_id,
             row=row,
-            media=tuple(self.locator.media(role, value, record.span, item_id) for role, value in record.media),
-            question=write_prompt(record.question, hint=record.hint, options=listed, instruction=instruction),
+            messages=(Message("user", (*media, question)),),
             answers=answers,
             options=record.options,
             category=category,

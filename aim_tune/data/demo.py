@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from aim_tune.data.answers import LETTERS
 from aim_tune.data.image import probe_image
-from aim_tune.data.item import Item, Slice
+from aim_tune.data.item import Item, Message, Slice
 from aim_tune.data.media import Kind, Media
 from aim_tune.data.metrics import METRICS
 from aim_tune.data.prompt import describe_metrics, guess_metric, write_prompt
@@ -64,7 +64,15 @@ def _items(kind: Kind, seed: int) -> Iterator[Item]:
             answers = (LETTERS[question.options.index(question.answer)] if question.options else question.answer,)
             metric = guess_metric(question.text, answers, question.options)
             prompt = write_prompt(question.text, options=question.options, instruction=METRICS[metric].instruction)
-            yield Item(f"demo-{row}", row, (media,), prompt, answers, question.options, question.category, metric)
+            yield Item(
+                f"demo-{row}",
+                row,
+                (Message("user", (media, prompt)),),
+                answers,
+                question.options,
+                question.category,
+                metric,
+            )
 
 
 def _picture(rng: random.Random, number: int) -> tuple[Media, list[_Question]]:

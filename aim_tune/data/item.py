@@ -1,5 +1,6 @@
 """Validation items, and a slice of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -7,6 +8,18 @@ from typing import Any
 from aim_tune.data.custom_metric import CustomMetric
 from aim_tune.data.media import Media, joint_digest
 from aim_tune.data.metrics import METRICS, Metric
+from aim_tune.data.scoring.unwrap import after_reasoning
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    """System, user or assistant."""
+    parts: tuple[str | Media, ...]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part for part in self.parts if isinstance(part, str))
 
 
 @dataclass(frozen=True)
@@ -22,15 +35,31 @@ class Item:
     id: str
     row: int
     """Where the user finds it: the line of a CSV, TSV or JSONL file, or else its place among the rows, from 1."""
-    media: tuple[Media, ...]
-    question: str
-    """The whole prompt: hint, question, options and the answer instruction."""
+    messages: tuple[Message, ...]
+    """The chat as the model gets it, up to the last turn of the user."""
     answers: tuple[str, ...] = ()
     """Empty without labels. For multiple choice, the letter of the right option."""
     options: tuple[str, ...] = ()
     category: str = ""
     metric: str = "exact"
     custom: CustomMetric | None = field(default=None, repr=False)
+
+    @cached_property
+    def media(self) -> tuple[Media, ...]:
+        return tuple(part for message in self.messages for part in message.parts if isinstance(part, Media))
+
+    @property
+    def question(self) -> str:
+        """The text of the user's last turn."""
+        return next((message.text for message in reversed(self.messages) if message.role == "user"), "")
+
+    def chat(self, media_part: Callable[[Media], dict[str, Any] | None]) -> list[dict[str, Any]]:
+        """The messages in the layout of chat templates and APIs, without the media for which `media_part` is None."""
+        chat = []
+        for message in self.messages:
+            parts = [{"type": "text", "text": p} if isinstance(p, str) else media_part(p) for p in message.parts]
+            chat.append({"role": message.role, "content": [part for part in parts if part is not None]})
+        return chat
 
     def score(self, output: str) -> Score:
         """An item with no labels scores 0, but still tells whether the output could be read."""
@@ -42,16 +71,16 @@ class Item:
             return Score(0.0, answer is not None)
         return Score(self._rules.credit(answer, self._labels), True)
 
-    def same_answer(self, a: str, b: str) -> bool:
-        """Whether two outputs give one answer. Outputs that cannot be read agree only word for word."""
-        if a.strip() == b.strip():
-            return True
-        if self.custom:
-            return self.custom(a, (b.strip(),)) == self.custom(b, (a.strip(),)) == 1
-        first, second = self._read(a), self._read(b)
+    def agreement(self, output: str, reference: str) -> float | None:
+        """The score of `output` with the unreduced model's `reference` as the label. None if neither has an answer."""
+        first, second = self._read(output), self._read(reference)
         if first is None or second is None:
-            return False
-        return self._rules.credit(first, [second]) == self._rules.credit(second, [first]) == 1
+            return None if first is None and second is None else 0.0
+        return self._rules.credit(first, [second])
+
+    def is_prose(self, reference: str) -> bool:
+        """Whether agreement with `reference` is a graded similarity of text."""
+        return self._rules is METRICS["free-form"]
 
     @property
     def chance(self) -> float:
@@ -59,11 +88,6 @@ class Item:
         if self.metric == "choice":
             return max(1, len(self.answers)) / len(self.options)
         return 0.5 if self.metric == "yes-no" else 0.0
-
-    @property
-    def max_new_tokens(self) -> int:
-        """Room for the answer, even at a token for each character of a short label."""
-        return max(self._rules.max_new_tokens, min(4 + max(map(len, self.answers), default=0), 64))
 
     @property
     def _rules(self) -> Metric:
@@ -74,7 +98,7 @@ class Item:
         return [self._read(answer) for answer in self.answers]
 
     def _read(self, output: str) -> Any:
-        return self._rules.read(output, self.options)
+        return self._rules.read(after_reasoning(output), self.options)
 
 
 @dataclass(frozen=True)
@@ -90,7 +114,13 @@ class Slice:
         """A hash of what is asked, of which media, and how it is scored; not of where the files lie."""
         return joint_digest(
             *(
-                (i.question, i.answers, i.category, i.metric, i.custom and i.custom.digest, [m.digest for m in i.media])
+                (
+                    i.chat(lambda media: {media.kind: media.digest}),
+                    i.answers,
+                    i.category,
+                    i.metric,
+                    i.custom and i.custom.digest,
+                )
                 for i in self.items
             )
         )
