@@ -1,14 +1,14 @@
 """A user's own scoring function."""
 
 import importlib
-import inspect
 import runpy
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from aim_tune.data.media import content_digest
 from aim_tune.data.metrics import METRICS
+from aim_tune.source_digest import source_digest
 from analytic.errors import InputError
 
 ScoreFunction = Callable[[str, tuple[str, ...]], float | None]
@@ -42,11 +42,7 @@ def resolve_metric(metric: str | ScoreFunction | None) -> str | CustomMetric | N
         return None
     if callable(metric):
         name = getattr(metric, "__name__", type(metric).__name__)
-        try:
-            source = inspect.getsource(metric)
-        except (OSError, TypeError):
-            source = name
-        return CustomMetric(f"{name}()", metric, content_digest(source.encode()))
+        return CustomMetric(f"{name}()", metric, source_digest(metric))
     if ":" in metric:
         return _load(metric)
     name = metric.strip().lower().replace("_", "-").replace("/", "-")
@@ -59,6 +55,8 @@ def _load(reference: str) -> CustomMetric:
     where, _, name = reference.rpartition(":")
     if Path(f"{where}.py").is_file():  # an installed command does not import from the current folder
         where += ".py"
+    if where.endswith(".py") and (folder := str(Path(where).resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # for good, since the function may import its neighbour when it is called
     try:
         members = runpy.run_path(where) if where.endswith(".py") else vars(importlib.import_module(where))
     except Exception as error:
@@ -68,5 +66,4 @@ def _load(reference: str) -> CustomMetric:
         ) from error
     if not callable(members.get(name)):
         raise InputError(f"{where} has no function named {name!r}. Check the name in --metric.")
-    file = members.get("__file__")
-    return CustomMetric(f"{name}()", members[name], content_digest(Path(file) if file else reference.encode()))
+    return CustomMetric(f"{name}()", members[name], source_digest(members[name]))

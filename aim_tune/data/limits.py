@@ -12,6 +12,9 @@ MAX_CLIP_PIXELS = 2**32
 MAX_MEDIA = 512
 """Images or videos in one item."""
 
+MAX_PAGES = MAX_MEDIA
+"""In one PDF or TIFF file."""
+
 MAX_PROMPT_CHARACTERS = 200_000
 
 MAX_DOWNLOAD_BYTES = 2**30

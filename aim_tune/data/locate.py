@@ -14,7 +14,7 @@ from urllib.request import url2pathname, urlopen
 
 from aim_tune.data.cells import text_of
 from aim_tune.data.files.sources import media_under
-from aim_tune.data.image import probe_image
+from aim_tune.data.image import probe_images
 from aim_tune.data.limits import MAX_DOWNLOAD_BYTES
 from aim_tune.data.media import SUFFIXES, Kind, Media, Source, Span, kind_of
 from aim_tune.data.video import probe_video
@@ -33,7 +33,7 @@ _USUAL_FOLDERS = (
     "val2014",
     "test2015",
 )
-_BASE64 = re.compile(r"data:|(?:/9j/|iVBORw0K|R0lGOD|UklGR|Qk|SUkq|TU0A|AAAA)[A-Za-z0-9+/=\s]{40}")
+_BASE64 = re.compile(r"data:|(?:/9j/|iVBORw0K|R0lGOD|UklGR|Qk|SUkq|TU0A|JVBERi0|AAAA)[A-Za-z0-9+/=\s]{40}")
 _COCO_NAME = re.compile(r"(?:coco_[a-z]+\d{4}_)?(\d{12})")
 _TIMEOUT_SECONDS = 30
 
@@ -53,18 +53,19 @@ class Locator:
         # Beside a file there may be a whole home folder, so only the usual places are searched unasked.
         self._searched = [self._root] if media_dir else [self._root / name for name in _USUAL_FOLDERS]
         self._allow_urls = allow_urls
-        self._probed: dict[tuple[Any, ...], Media] = {}
+        self._probed: dict[tuple[Any, ...], tuple[Media, ...]] = {}
         self.found_by_name: list[tuple[str, Path]] = []
         """References that were not paths from the root, and the files that they were taken to mean."""
 
-    def media(self, role: str, reference: Any, span: Span | None, item_id: str) -> Media:
+    def media(self, role: str, reference: Any, span: Span | None, item_id: str) -> tuple[Media, ...]:
+        """One image or video, or an image for each page of a document."""
         name, source = self._source(role, reference, item_id)
         suffixed = None if isinstance(source, bytes) else kind_of(source.name if isinstance(source, Path) else name)
         is_video = suffixed == "video" or (role == "video" and (suffixed is None or name.lower().endswith(".gif")))
         key = (source, is_video, span)
         if key not in self._probed:
             content = _download(source) if isinstance(source, str) else source
-            self._probed[key] = probe_video(content, name, span) if is_video else probe_image(content, name)
+            self._probed[key] = (probe_video(content, name, span),) if is_video else probe_images(content, name)
         return self._probed[key]
 
     def _source(self, role: str, reference: Any, item_id: str) -> tuple[str, Source | str]:

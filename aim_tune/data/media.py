@@ -11,8 +11,9 @@ Source = Path | bytes
 Span = tuple[float, float]
 """The start and end of a part of a video, in seconds."""
 
+_HEIF = (".heic", ".heif", ".hif")
 SUFFIXES: dict[Kind, tuple[str, ...]] = {
-    "image": (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jfif"),
+    "image": (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jfif", *_HEIF, ".pdf"),
     "video": (".mp4", ".mkv", ".webm", ".mov", ".avi", ".m4v", ".mpg", ".mpeg", ".ts", ".flv", ".wmv", ".3gp"),
 }
 
@@ -35,6 +36,14 @@ class Media:
     mime_type: str = field(compare=False)
     frame_count: int = 1
     span: Span | None = field(default=None, compare=False)
+    page: int | None = field(default=None, compare=False)
+    """Of a PDF file or of a TIFF file with several, from 1."""
+    file_digest: str = field(default="", compare=False)
+    """Of the whole file: the same for every part of a video, and for every page of a document."""
+
+    def __post_init__(self) -> None:
+        if not self.file_digest:
+            object.__setattr__(self, "file_digest", self.digest)
 
 
 def kind_of(name: str) -> Kind | None:
@@ -44,6 +53,13 @@ def kind_of(name: str) -> Kind | None:
 
 def as_file(source: Source) -> str | io.BytesIO:
     return io.BytesIO(source) if isinstance(source, bytes) else str(source)
+
+
+def first_bytes(source: Source, count: int) -> bytes:
+    if isinstance(source, bytes):
+        return source[:count]
+    with source.open("rb") as file:
+        return file.read(count)
 
 
 def content_digest(source: Source, *, sampled: bool = False) -> str:

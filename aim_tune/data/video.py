@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from aim_tune.data.footage import Footage, open_footage
+from aim_tune.data.image import image_bytes
 from aim_tune.data.limits import MAX_CLIP_PIXELS, MAX_FRAMES
 from aim_tune.data.media import Media, Source, Span, joint_digest
 from analytic.errors import InputError
@@ -33,10 +34,10 @@ def probe_video(source: Source, name: str, span: Span | None = None) -> Media:
         (width, height), *_ = (frame.size for frame in footage.frames(sorted({shown[0], shown[-1]})))
         if len(shown) == len(footage.seconds):
             span = None
-        digest = joint_digest(footage.digest(), shown) if span else footage.digest()
-        return Media(
-            "video", digest, name, width, height, source, "video/mp4" if span else footage.mime_type, len(shown), span
-        )
+        file_digest = footage.digest()
+        digest = joint_digest(file_digest, shown) if span else file_digest
+        mime_type = "video/mp4" if span else footage.mime_type
+    return Media("video", digest, name, width, height, source, mime_type, len(shown), span, file_digest=file_digest)
 
 
 def frame_indices(media: Media, count: int) -> list[int]:
@@ -77,6 +78,8 @@ def load_frames_at(media: Media, indices: Sequence[int]) -> Clip:
 
 def media_bytes(media: Media) -> tuple[bytes, str]:
     """A file to send to a server, and its MIME type. A part of a video, or a folder of frames, is made into one."""
+    if media.kind == "image":
+        return image_bytes(media)
     if media.span or not (isinstance(media.source, bytes) or media.source.is_file()):
         with open_footage(media.source, media.name) as footage:
             shown = _within(footage, media.span, media.name)
