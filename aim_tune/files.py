@@ -58,5 +58,7 @@ def possible_places(path: Path, run_folder: Path) -> Iterator[Path]:
     The caller tells the right one by its content.
     """
     here = run_folder.resolve()
-    moved = (base.joinpath(*path.parts[start:]) for base in (here, *here.parents) for start in range(1, len(path.parts)))
+    moved = (
+        base.joinpath(*path.parts[start:]) for base in (here, *here.parents) for start in range(1, len(path.parts))
+    )
     return filter(os.path.exists, dict.fromkeys((path, *moved)))

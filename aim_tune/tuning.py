@@ -37,6 +37,7 @@ def tune(
     frames: int | None = None,
     image_size: int | None = None,
     text_tokens: int | None = None,
+    max_new_tokens: int | None = None,
     ratio: float | None = None,
     l1: int | None = None,
     l2: int | None = None,
@@ -85,7 +86,7 @@ def tune(
         return run
     if model is None:
         raise InputError("--data is scored with a model. Give --model too.")
-    subject = _subject(read_model(str(model)), data, limit, seed, view, dtype)
+    subject = _subject(read_model(str(model)), data, limit, seed, view, dtype, max_new_tokens)
 
     from aim_tune.search.measured import Plan, run_search
 
@@ -101,22 +102,29 @@ def evaluate_setting(
     config: AimConfig,
     data: "str | Path | Slice | None" = None,
     *,
+    baseline: AimConfig | None = None,
     limit: int | None = None,
+    max_new_tokens: int | None = None,
     dtype: str | None = None,
     seed: int = 0,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Comparison:
-    """Score `config` against the unreduced model with the same frames and image size, by the real `generate()`."""
-    subject = _subject(read_model(str(model)), data, limit, seed, config.view, dtype)
+    """Score `config` against the unreduced model, by the real `generate()`.
+
+    That has the frames and image size of `baseline`, such as a run's `baseline.config`, or else those of `config`.
+    """
+    unreduced = (baseline or config).view
+    subject = _subject(read_model(str(model)), data, limit, seed, unreduced, dtype, max_new_tokens)
+    subject.prompts.check(subject.data.items, config.view)
 
     from aim_tune.evaluate.compare import compare
     from aim_tune.evaluate.paired import groups_of
 
     items = subject.data.items
     places = groups_of(items).argsort(kind="stable").tolist()
-    configs = [config.view, config] if config.reduces else [config.view]
-    answers = subject.measurements(progress=progress).answers(places, configs)
-    return compare([items[place] for place in places], answers[0], answers[1] if config.reduces else None)
+    before, after = subject.measurements(progress=progress).answers(places, [unreduced, config])
+    is_same = config.view == unreduced and not config.reduces
+    return compare([items[place] for place in places], unreduced, before, None if is_same else after)
 
 
 def load_slice(data: "str | Path | Slice | None", limit: int | None, seed: int, frames: int | None) -> "Slice":
@@ -139,9 +147,10 @@ def _subject(
     seed: int,
     view: AimConfig,
     dtype: str | None,
+    max_new_tokens: int | None,
 ) -> "Subject":
     checked = load_slice(data, limit, seed, view.frames)
 
     from aim_tune.evaluate.subject import Subject
 
-    return Subject.of(files, checked, view, dtype)
+    return Subject.of(files, checked, view, dtype, max_new_tokens)

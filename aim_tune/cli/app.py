@@ -1,6 +1,7 @@
 """The `aim-tune` program: its commands, and how a failure becomes an exit code."""
 
 import errno
+import re
 import sys
 from collections.abc import Callable
 
@@ -53,6 +54,11 @@ for group, commands in COMMANDS.items():
         app.command(name, rich_help_panel=group, epilog=_examples(f"{name} {example}"))(function)
 
 
+def _with_flags(message: str) -> str:
+    """The library names an argument as `batch_size`, which the user knows as --batch-size."""
+    return re.sub(r"`([a-z][a-z0-9_]*)`", lambda name: f"--{name[1].replace('_', '-')}", message)
+
+
 def main() -> None:
     try:
         app()
@@ -61,5 +67,8 @@ def main() -> None:
         sys.exit(3)
     except (InputError, OSError) as error:
         is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        print(f"Error: {error}" + ". Free some space; the same command then goes on." * is_full, file=sys.stderr)
+        print(
+            f"Error: {_with_flags(str(error))}" + ". Free some space; the same command then goes on." * is_full,
+            file=sys.stderr,
+        )
         sys.exit(2)

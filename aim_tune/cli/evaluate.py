@@ -30,6 +30,7 @@ def evaluate(
     limit: options.Limit = None,
     frames: options.Frames = None,
     image_size: options.ImageSize = None,
+    max_new_tokens: options.MaxNewTokens = None,
     dtype: options.Dtype = None,
     seed: options.Seed = 0,
     config: Config = None,
@@ -55,6 +56,10 @@ def evaluate(
     flags = {name: context.params[name] for name in AimConfig().to_dict()} | {"ranker": ranker and ranker.lower()}
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     setting = replace(AimConfig.load(config) if config else AimConfig(), **given)
+    # A run may have chosen fewer frames or a smaller image, whose loss shows only against what the run started from.
+    baseline = replace(
+        _runs_baseline(config) or setting, **{k: v for k, v in given.items() if k in ("frames", "image_size")}
+    ).view
     check_target((target or "transformers").lower(), [setting])
     if out is not None and (out.exists() or not out.parent.is_dir()):
         raise InputError(f"--out must be a new file in a folder that exists, and {out} is not.")
@@ -63,12 +68,15 @@ def evaluate(
     from aim_tune.report.terminal import print_comparison
     from aim_tune.tuning import evaluate_setting, load_slice
 
-    items = load_slice(slice_from(context.params), limit, seed, setting.frames)
+    items = load_slice(slice_from(context.params), limit, seed, baseline.frames)
     with progress_display() as progress:
-        comparison = evaluate_setting(model, setting, items, dtype=dtype, progress=progress)
+        comparison = evaluate_setting(
+            model, setting, items, baseline=baseline, max_new_tokens=max_new_tokens, dtype=dtype, progress=progress
+        )
     if os.environ.get("RANK", "0") != "0":
         return
     about = {"evidence": "measured", "model": model, "data": items.name, "config": setting.to_dict()}
+    about["baseline_config"] = baseline.to_dict()
     text = json.dumps(about | asdict(comparison) | {"notes": items.notes})
     if out is not None:
         write_whole(out, text + "\n")
@@ -76,3 +84,13 @@ def evaluate(
         print(text)
     else:
         print_comparison(setting, comparison, items.notes)
+
+
+def _runs_baseline(config: Path | None) -> AimConfig | None:
+    """The unreduced model of the run that `config` is, or is the choice of."""
+    from aim_tune.search.result import Result, folder_of
+
+    if config is None or not (folder_of(config) / "result.json").is_file():
+        return None
+    run = Result.load(folder_of(config))
+    return run.baseline.config if run.chosen.config == AimConfig.load(config) else None

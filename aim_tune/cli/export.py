@@ -23,12 +23,13 @@ def export(
     run: options.Run,
     target: Annotated[str | None, Option(help=f"{_TARGETS}. By default, the one that was searched for.")] = None,
     out: Annotated[Path | None, Option(help="A new folder. By default, one inside RUN.")] = None,
+    model: Annotated[Path | None, Option(help="The tuned model's folder, if it has moved.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Write what a server needs to run the chosen setting."""
     from aim_tune.export.write import SCRIPT, export_run
 
-    written = export_run(run, target, out)
+    written = export_run(run, target, out, model)
     manifest, script = written.manifest, written.folder / SCRIPT
     if as_json:
         about = {"folder": str(written.folder), "script": str(script), "install": written.install}
@@ -99,7 +100,10 @@ def _facts(verdict: "Verdict") -> list[tuple[str, str]]:
         same = layers.measured == layers.predicted
         facts.append(("", "as predicted" if same else f"{' '.join(map(str, layers.predicted))} predicted"))
     if verdict.agreement is not None:
-        facts.append(("Answers", f"{verdict.agreement:.1f}% agree with the tuner's, measured on {verdict.items} items"))
+        compared = verdict.items - verdict.not_compared
+        facts.append(("Answers", f"{verdict.agreement:.1f}% agree with the tuner's, measured on {compared} items"))
+    elif verdict.not_compared:
+        facts.append(("Answers", "not compared: the tuner's and the server's were all cut or unreadable"))
     elif verdict.passed:
         facts.append(("Answers", "not compared: the run did not confirm this setting on its holdout"))
     if first := verdict.first_token:

@@ -64,6 +64,14 @@ MaxDrop = Annotated[
     float | None,
     Option(metavar="POINTS", help="Take the cheapest setting that is shown to lose no more.", rich_help_panel=BUDGET),
 ]
+MaxNewTokens = Annotated[
+    int | None,
+    Option(
+        min=1,
+        help="The longest answer. By default, room for the label and for twice the unreduced model's answer.",
+        rich_help_panel=WORKLOAD,
+    ),
+]
 Dtype = Annotated[
     str | None,
     Option(help="Evaluate in bfloat16, float16 or float32. By default, the fastest.", rich_help_panel=WORKLOAD),

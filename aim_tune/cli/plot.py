@@ -55,7 +55,7 @@ def report(
     as_json: options.Json = False,
 ) -> None:
     """Write a run's page again, such as without your images before you share it."""
-    from aim_tune.report.run_files import PAGE, write_page
+    from aim_tune.report.run_files import PAGE, page_and_plot
     from aim_tune.search.holdout import load_holdout
     from aim_tune.search.result import Result, folder_of
 
@@ -64,7 +64,7 @@ def report(
         raise InputError(f"--out must be an .html file, not {out}.")
     pictured = load_holdout(folder_of(run)) if images and result.evidence == "measured" else None
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_page(result, out, pictured)
+    write_whole(out, page_and_plot(result, pictured)[0])
     _say_written(out, as_json)
 
 

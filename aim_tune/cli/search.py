@@ -45,6 +45,7 @@ def search(
     frames: options.Frames = None,
     image_size: options.ImageSize = None,
     text_tokens: options.TextTokens = None,
+    max_new_tokens: options.MaxNewTokens = None,
     dtype: options.Dtype = None,
     seed: options.Seed = 0,
     budget_tflops: options.BudgetTflops = None,
@@ -98,7 +99,8 @@ def search(
 
     def default_folder(name: str) -> Path:
         nonlocal out
-        out = RUNS / name
+        # The name ends in the hash that tells runs apart. It starts with the model's, which a move may have changed.
+        out = min(RUNS.glob(f"*-{name.rpartition('-')[2]}"), default=RUNS / name)
         return out
 
     with progress_display() as progress:
@@ -115,6 +117,7 @@ def search(
             frames=frames,
             image_size=image_size,
             text_tokens=text_tokens,
+            max_new_tokens=max_new_tokens,
             ratio=ratio,
             l1=l1,
             l2=l2,
@@ -143,6 +146,9 @@ def select(
     budget_ttft_ms: options.BudgetTtftMs = None,
     budget_memory_gb: options.BudgetMemoryGb = None,
     max_drop: options.MaxDrop = None,
+    keep_limits: Annotated[
+        bool, Option(help="Keep the run's limits where you give no new one.", rich_help_panel=options.BUDGET)
+    ] = True,
     device: options.Device = None,
     target: options.Target = None,
     batch_size: Annotated[
@@ -160,7 +166,9 @@ def select(
 
     budget = Budget(budget_tflops, budget_fraction, budget_ms, budget_ttft_ms, budget_memory_gb, max_drop)
     changes = {"target": target and target.lower(), "batch_size": batch_size, "weight_bits": weight_bits}
-    chosen = choice.select(Result.load(run), budget, device, **{k: v for k, v in changes.items() if v is not None})
+    chosen = choice.select(
+        Result.load(run), budget, device, keep_limits=keep_limits, **{k: v for k, v in changes.items() if v is not None}
+    )
     if out is not None:
         from aim_tune.report.run_files import write_copy
 

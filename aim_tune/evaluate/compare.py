@@ -6,48 +6,72 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aim_tune.data import Item
+from aim_tune.config import AimConfig
+from aim_tune.data import Item, after_reasoning
+from aim_tune.evaluate.outcomes import Answer
 from aim_tune.evaluate.paired import groups_of, paired_interval
-from aim_tune.search.result import CategoryScore, ChangedAnswer, Comparison, Interval
+from aim_tune.search.result import CategoryScore, ChangedAnswer, Comparison, Interval, baseline_name
 
 
 def percent(values: ArrayLike) -> float | None:
     return 100 * float(np.asarray(values).mean()) if np.size(values) else None
 
 
-def compare(items: Sequence[Item], unreduced: Sequence[str], reduced: Sequence[str] | None) -> Comparison:
+def agreement_of(item: Item, answer: Answer, reference: Answer) -> float | None:
+    """None if both were cut or hold no answer: however alike two such stubs are, they prove nothing."""
+    if all(each.cut or item.agreement(each.text, each.text) is None for each in (answer, reference)):
+        return None
+    return item.agreement(answer.text, reference.text)
+
+
+def compare(
+    items: Sequence[Item], baseline: AimConfig, unreduced: Sequence[Answer], reduced: Sequence[Answer] | None
+) -> Comparison:
     """With no `reduced` answers, the unreduced model against itself, where there is no doubt about the change."""
     if reduced is None:
-        itself, none = compare(items, unreduced, unreduced), Interval(0.0, 0.0, 0.0)
-        return replace(itself, accuracy_change=itself.accuracy_change and none, agreement_change=none)
+        itself, none = compare(items, baseline, unreduced, unreduced), Interval(0.0, 0.0, 0.0, 0.0)
+        return replace(itself, accuracy_change=itself.accuracy_change and none, agreement=100.0, agreement_change=none)
     rows = list(zip(items, unreduced, reduced, strict=True))
-    old, new = [item.score(text) for item, text, _ in rows], [item.score(text) for item, _, text in rows]
+    old, new = [item.score(first.text) for item, first, _ in rows], [item.score(then.text) for item, _, then in rows]
     before, after = np.array([score.value for score in old]), np.array([score.value for score in new])
-    same = np.array([item.same_answer(first, second) for item, first, second in rows])
-    labelled, groups = np.array([bool(item.answers) for item in items]), groups_of(items)
+    agreement = np.array([agreement_of(item, then, first) for item, first, then in rows], float)
+    labelled, compared, groups = (
+        np.array([bool(item.answers) for item in items]),
+        ~np.isnan(agreement),
+        groups_of(items),
+    )
 
     def category_score(name: str) -> CategoryScore:
         among = np.array([item.category == name for item in items])
         scores = percent(after[among & labelled]), percent(before[among & labelled])
-        return CategoryScore(name, int(among.sum()), *scores, 100 * float(same[among].mean()))
+        return CategoryScore(name, int(among.sum()), *scores, percent(agreement[among & compared]))
 
     def changed(place: int) -> ChangedAnswer:
-        item, first, second = rows[place]
+        item, *answers = rows[place]
         change = float(after[place] - before[place]) if item.answers else None
+        first, then = (after_reasoning(answer.text).strip() for answer in answers)
         media = tuple(each.name for each in item.media)
-        return ChangedAnswer(item.id, media, item.question, item.answers, first.strip(), second.strip(), change)
+        return ChangedAnswer(item.id, media, item.question, item.answers, first, then, change)
 
-    agreement = paired_interval(same - 1.0, groups)
+    agreement_change = None
+    if compared.any():
+        interval = paired_interval(agreement[compared] - 1, groups[compared])
+        agreement_change = replace(interval, high=min(0.0, interval.high))
+    stubs_differ = ~compared & np.array([first.text != then.text for _, first, then in rows])
     return Comparison(
         items=len(items),
         accuracy=percent(after[labelled]),
         baseline_accuracy=percent(before[labelled]),
         chance=percent([item.chance for item in items if item.answers]),
-        agreement=100 * float(same.mean()),
+        agreement=percent(agreement[compared]),
         accuracy_change=paired_interval((after - before)[labelled], groups[labelled]) if labelled.any() else None,
-        agreement_change=replace(agreement, high=min(0.0, agreement.high)),
+        agreement_change=agreement_change,
         unparsed=sum(not score.parsed for score in new),
         baseline_unparsed=sum(not score.parsed for score in old),
         categories=tuple(map(category_score, sorted({item.category for item in items} - {""}))),
-        changed=tuple(map(changed, np.flatnonzero(~same).tolist())),
+        changed=tuple(map(changed, np.flatnonzero((agreement < 1) | (after != before) | stubs_differ).tolist())),
+        cut=sum(answer.cut for answer in reduced),
+        baseline_cut=sum(answer.cut for answer in unreduced),
+        not_compared=int((~compared).sum()),
+        compared_with=baseline_name(baseline),
     )

@@ -46,7 +46,7 @@ class Evaluator:
         self, items: Sequence[Item], config: AimConfig, unreduced: Sequence[Answer] | None = None
     ) -> list[Answer]:
         """Greedy answers. Given the `unreduced` model's, they come with the likeliest tokens of the first step only."""
-        references = unreduced or [None] * len(items)
+        references: Sequence[Answer | None] = unreduced or [None] * len(items)
         most = {item: self.lengths.most(item, each) for item, each in zip(items, references, strict=True)}
         # A long answer needs memory too, but most answers are far from their limit, and a full batch is split.
         return self._in_batches(items, config.view, 0, lambda batch: self._generate(batch, config, most, not unreduced))
@@ -60,7 +60,9 @@ class Evaluator:
 
     def decode(self, tokens: list[int]) -> str:
         """The text up to the end token, with the <think> that the chat template may have opened."""
-        spoken = [token for token in takewhile(lambda token: token not in self.ends, tokens) if token not in self.unspoken]
+        spoken = [
+            token for token in takewhile(lambda token: token not in self.ends, tokens) if token not in self.unspoken
+        ]
         text = self.prompts.processor.tokenizer.decode(spoken)
         return f"<think>{text}" if self.prompts.opens_reasoning else text
 

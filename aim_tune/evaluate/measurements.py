@@ -13,6 +13,7 @@ from aim_tune.data import Item
 from aim_tune.evaluate.crew import Crew
 from aim_tune.evaluate.evaluator import Evaluator
 from aim_tune.evaluate.ledger import Entry, Ledger
+from aim_tune.evaluate.lengths import AnswerLengths
 from aim_tune.evaluate.outcomes import Answer, Floats, Judge
 from aim_tune.evaluate.trace import trace_tokens
 from aim_tune.search.holdout import TokenMap
@@ -35,6 +36,7 @@ class Measurements:
         self,
         items: Sequence[Item],
         unreduced: AimConfig,
+        lengths: AnswerLengths,
         load: Callable[[], Evaluator],
         block: int,
         ledger: Ledger,
@@ -42,7 +44,7 @@ class Measurements:
     ) -> None:
         self.items, self.unreduced, self.block, self.ledger = items, unreduced, block, ledger
         self.progress = progress or (lambda *_: None)
-        self.crew = Crew()
+        self.lengths, self.crew = lengths, Crew()
         self.deadline = float("inf")
         self._load = load
         self._judges: dict[int, Judge] = {}
@@ -52,7 +54,9 @@ class Measurements:
         """Loaded when first needed, so that a finished run replays without the weights."""
         return self._load()
 
-    def answers(self, places: Sequence[int], configs: Sequence[AimConfig], step: str = "Answering") -> list[list[Answer]]:
+    def answers(
+        self, places: Sequence[int], configs: Sequence[AimConfig], step: str = "Answering"
+    ) -> list[list[Answer]]:
         """[configs][items]: the answers of the real `generate()`."""
         # The unreduced model goes first, since its answers decide how long the others may be.
         self._fill("answer", places, [self.unreduced, *configs], self._generate, step)

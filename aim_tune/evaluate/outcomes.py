@@ -125,7 +125,7 @@ class Judge:
 
 
 def _first_changes(shares: Floats, agreement: Floats) -> tuple[Floats, Floats]:
-    """The chance of reaching each step with the answer unchanged; and of each variant being the first change, or none."""
+    """The chance of reaching each step with the answer unchanged; and of each possible first change, or none."""
     changes = shares * (1 - agreement)
     reach = np.cumprod([1.0, *(1 - changes.sum(axis=1))])
     return reach[:-1], np.append(reach[:-1, None] * changes, reach[-1])

@@ -1,6 +1,7 @@
 """Statistics on paired items. Questions about one image or video are not independent, so they count as a group."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -13,17 +14,26 @@ if TYPE_CHECKING:
     from aim_tune.data import Item
 
 NEAR_CHANCE_POINTS = 10.0
+_DRAWS = 20_000
+_MOST_WEIGHTS = 2**22
 
 
 def groups_of(items: Sequence["Item"]) -> NDArray[np.int64]:
-    """A number for each item, shared by the items that any chain of common media joins."""
+    """A number for each item, shared by the items that any chain of common images or video frames joins."""
     from scipy.cluster.hierarchy import DisjointSet
 
-    joined = DisjointSet(range(len(items)))
-    first: dict[str, int] = {}
+    parts = defaultdict(list)
     for place, item in enumerate(items):
         for media in item.media:
-            joined.merge(place, first.setdefault(media.digest, place))
+            file = media.file_digest if media.kind == "video" else media.digest
+            parts[file].append((*(media.span or (0.0, math.inf)), place))
+    joined = DisjointSet(range(len(items)))
+    for spans in parts.values():
+        reached, last = -math.inf, 0
+        for start, end, place in sorted(spans):
+            if start <= reached:
+                joined.merge(place, last)
+            reached, last = max(reached, end), place
     numbers: dict[int, int] = {}
     return np.array([numbers.setdefault(joined[place], len(numbers)) for place in range(len(items))])
 
@@ -38,21 +48,43 @@ def paired_interval(changes: ArrayLike, groups: ArrayLike) -> Interval:
 
     values, index = np.asarray(changes, float), np.unique(np.asarray(groups), return_inverse=True)[1]
     count, clusters = len(values), index.max() + 1
+    bound = 100 * lower_bound(np.bincount(index, values), np.bincount(index))
     if clusters < 2:
-        return Interval(100 * values.mean(), -100.0, 100.0)
+        return Interval(100 * values.mean(), -100.0, 100.0, bound)
     centre = values.sum() / (count + 2)
     spread = np.square(np.bincount(index, values - centre)).sum() * clusters / (clusters - 1) + 2
     half = stdtrit(clusters - 1, 0.975) * math.sqrt(spread) / (count + 2)
-    return Interval(*(100 * float(each) for each in (values.mean(), max(-1, centre - half), min(1, centre + half))))
+    mean, low, high = (100 * float(each) for each in (values.mean(), max(-1, centre - half), min(1, centre + half)))
+    return Interval(mean, low, high, bound)
 
 
-def items_for(half_width: float, interval: Interval, items: int) -> int:
-    """About how many such items give an interval of ± `half_width` points."""
-    # Undo `paired_interval` to get one item's variance, then solve (z / n)² × (n × variance + 2) = half_width².
-    z, wanted = 1.96, half_width / 100
-    variance = max(0.0, ((interval.high - interval.low) / 200 * (items + 2) / z) ** 2 - 2) / items
-    linear = z**2 * variance / wanted**2
-    return math.ceil((linear + math.sqrt(linear**2 + 8 * z**2 / wanted**2)) / 2)
+def lower_bound(sums: NDArray[np.number], sizes: NDArray[np.integer]) -> float:
+    """A one-sided 95% bound on the mean change, from each group's sum of changes and its number of items.
+
+    This is Gaffke's bound: the 5th percentile of the mean under uniformly random weights, with one more group in which
+    everything is lost. Where each group is lost or kept, it is Clopper and Pearson's exact bound. An interval from the
+    normal curve is too hopeful when losses are rare, which is just when a setting is about to be certified.
+    """
+    unseen = np.square(sizes).sum() / sizes.sum()  # the size of an average item's group
+    kinds, repeats = np.unique(np.column_stack([[*sums, -unseen], [*sizes, unseen]]), axis=0, return_counts=True)
+    # Equal groups share one draw. Many different ones give a narrow bell, which needs fewer draws.
+    draws = max(_DRAWS // 10, min(_DRAWS, _MOST_WEIGHTS // len(kinds)))
+    change, items = (np.random.default_rng(0).standard_gamma(repeats, (draws, len(kinds))) @ kinds).T
+    # Two standard errors of the simulation itself are taken off the 5%.
+    return float(np.quantile(change / items, 0.05 - 2 * math.sqrt(0.05 * 0.95 / draws)))
+
+
+def items_to_prove(max_drop: float, change: Interval, items: int) -> int | None:
+    """About how many such items would show a loss of at most `max_drop`. None if the measured loss is no lower."""
+    room, margin = max_drop + change.value, change.worst_drop + change.value
+    if room <= 0:
+        return None
+    # The margin has a part for losses too rare to have shown, which falls as 1 / n, and one for the spread of those
+    # that did, which falls as 1 / √n. With no change at all, it is all the first.
+    rare = margin if change.value == 0 else min(margin, 300 / items)
+    spread = margin - rare
+    growth = ((spread + math.sqrt(spread**2 + 4 * room * rare)) / (2 * room)) ** 2
+    return math.ceil(items * growth)
 
 
 def is_near_chance(accuracy: float | None, chance: float | None) -> bool:

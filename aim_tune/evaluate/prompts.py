@@ -15,7 +15,6 @@ from analytic.request import Request
 from analytic.shapes import ModelShape
 
 
-
 def conversation(item: Item) -> list[dict[str, Any]]:
     """The item's chat, as `prepare` takes it."""
     return item.chat(lambda media: {"type": media.kind, media.kind: media})

@@ -28,7 +28,14 @@ class Subject:
     lengths: AnswerLengths
 
     @classmethod
-    def of(cls, files: ModelFiles, data: Slice, unreduced: AimConfig, dtype: str | None = None, max_new_tokens: int | None = None) -> Self:
+    def of(
+        cls,
+        files: ModelFiles,
+        data: Slice,
+        unreduced: AimConfig,
+        dtype: str | None = None,
+        max_new_tokens: int | None = None,
+    ) -> Self:
         kinds = {media.kind for item in data.items for media in item.media}
         if not kinds:
             raise InputError(f"No item of {data.name} has an image or a video, so there is nothing to reduce.")
@@ -46,4 +53,4 @@ class Subject:
             return Evaluator(load_model(self.files, self.dtype), self.lengths, self.files.revision or self.files.source)
 
         block = block_items(mean(self.prompts.tokens(item, self.unreduced) for item in self.data.items))
-        return Measurements(self.data.items, self.unreduced, load, block, ledger or Ledger(), progress)
+        return Measurements(self.data.items, self.unreduced, self.lengths, load, block, ledger or Ledger(), progress)

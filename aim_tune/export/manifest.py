@@ -52,10 +52,11 @@ class Manifest:
     def quality_text(self) -> str:
         if self.quality is None:
             return "not confirmed on held-out items"
+        change, baseline = self.quality["change"], self.quality.get("compared_with", "the run's unreduced model")
         return (
-            "{measure} {change[value]:+.1f} points [{change[low]:+.1f}, {change[high]:+.1f}] "
-            "(95% interval, measured on {items} held-out items)"
-        ).format(**self.quality)
+            f"{self.quality['measure']} {change['value']:+.1f} points [{change['low']:+.1f}, {change['high']:+.1f}] "
+            f"(95% interval, measured on {self.quality['items']} held-out items) against {baseline}"
+        )
 
     def __str__(self) -> str:
         model = f"{self.model} at {self.revision[:12]}"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from aim_tune.config import CUSTOM_RANKER
 from aim_tune.search.budget import NothingFits
+from aim_tune.search.certify import certified
 from aim_tune.search.choice import best_fitting, select
 from aim_tune.search.result import Point, Result
 from analytic.errors import InputError
@@ -19,6 +20,8 @@ def load_measured(folder: Path) -> Result:
             "This run is a plan from the paper's published scores, so it has no model to serve. "
             "Run `aim-tune --model YOUR_MODEL` first."
         )
+    if run.nothing_fits:
+        raise InputError(f"This run has no choice. {run.nothing_fits} `aim-tune select` can choose under other limits.")
     return run
 
 
@@ -51,12 +54,13 @@ def _offer(run: Result, folder: Path) -> str:
 
 
 def _input_only(run: Result, target: str) -> Point:
-    confirmed = [point for point in run.trials if not point.config.reduces and point.holdout]
-    if run.budget.max_drop is not None:
-        confirmed = [p for p in confirmed if (change := run.change(p)) and -change.low <= run.budget.max_drop]
+    eligible = [point for point in run.trials if not point.config.reduces]
     try:
-        return best_fitting(confirmed, run.costing, run.budget)[0]
-    except NothingFits as error:
+        eligible = best_fitting(eligible, run.costing, run.budget)
+        if run.budget.max_drop is not None:
+            eligible = certified(run, eligible, run.budget.max_drop)
+        return next(point for point in eligible if point.holdout)
+    except (NothingFits, StopIteration) as error:
         raise InputError(
             f"{target} can only limit frames and image size, and the run confirmed no such setting within its budget. "
             "Search again with --ratio 1 --target vllm --search-inputs, or export to vllm or transformers."

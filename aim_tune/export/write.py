@@ -10,8 +10,8 @@ from aim_tune.export.manifest import MANIFEST, Manifest, file_digest
 from aim_tune.export.points import load_measured, point_for
 from aim_tune.export.target import Order, Package
 from aim_tune.files import write_whole
-from aim_tune.model_files import read_model
-from aim_tune.search.result import Point, Result, folder_of
+from aim_tune.model_files import tuned_model
+from aim_tune.search.result import Point, Result, baseline_name, folder_of
 from analytic.errors import InputError
 
 SCRIPT = "serve.sh"
@@ -34,13 +34,18 @@ class Export:
     notes: tuple[str, ...]
 
 
-def export_run(run_folder: str | Path, target: str | None = None, out: str | Path | None = None) -> Export:
-    """Write the run's choice for `target`, by default the one searched for, into `out` or the run folder."""
+def export_run(
+    run_folder: str | Path, target: str | None = None, out: str | Path | None = None, model: str | Path | None = None
+) -> Export:
+    """Write the run's choice for `target`, by default the one searched for, into `out` or the run folder.
+
+    `model` is where the tuned model's folder is now, if it has moved.
+    """
     run = load_measured(Path(run_folder))
     run_folder = folder_of(run_folder)
     target = (target or run.costing.deployment.target).lower()
     point = point_for(run, run_folder, target)
-    model_folder = _model_folder(run)
+    model_folder = _model_folder(run, run_folder, model)
     manifest = _manifest(run, point, target, model_folder)
     folder = Path(out or run_folder / f"{target}-{manifest.id}").resolve()
     package = PACKERS[target](Order(run, run_folder, manifest, model_folder, folder))
@@ -60,12 +65,10 @@ def export_run(run_folder: str | Path, target: str | None = None, out: str | Pat
     return Export(folder, manifest, tuple(package.install), tuple(package.serve), tuple(notes))
 
 
-def _model_folder(run: Result) -> Path:
+def _model_folder(run: Result, run_folder: Path, moved_to: str | Path | None) -> Path:
     revision = run.provenance["revision"]
-    if Path(run.model).is_absolute():
-        if not Path(run.model).is_dir() or read_model(run.model).revision != revision:
-            raise InputError(f"{run.model} has moved or changed since it was tuned. Put it back, or tune it again.")
-        return Path(run.model)
+    if folder := tuned_model(run.model, revision, run_folder, moved_to).folder:
+        return folder
     from huggingface_hub import snapshot_download
 
     def fetch(*patterns: str) -> Path:
@@ -84,11 +87,12 @@ def _manifest(run: Result, point: Point, target: str, model_folder: Path) -> Man
             name: getattr(point.holdout, name) for name in ("items", "accuracy", "baseline_accuracy", "agreement")
         }
         quality = {"measure": run.measure, "change": asdict(change), **scores}
+        quality["compared_with"] = baseline_name(run.baseline.config)
     deployment = run.costing.deployment
     costs = {name: getattr(point, name) for name in ("llm_tflops", "prefill_ms", "ttft_ms", "memory_gb")}
     return Manifest(
         target=target,
-        model=run.model,
+        model=str(model_folder) if Path(run.model).is_absolute() else run.model,
         revision=run.provenance["revision"],
         model_type=run.costing.shape.model_type,
         files={path.name: file_digest(path) for path in (*settings, *weights)},

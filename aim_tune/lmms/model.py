@@ -1,6 +1,5 @@
 """Answer lmms-eval's requests with the tuner's own loading, preprocessing and runtime."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +16,9 @@ from aim_tune.data.video import probe_video
 from aim_tune.evaluate.loading import choose_dtype, end_tokens, load_model, load_processor
 from aim_tune.export.points import load_measured
 from aim_tune.inputs import prepare
-from aim_tune.model_files import ModelFiles, read_model
+from aim_tune.model_files import ModelFiles, read_model, tuned_model
 from aim_tune.runtime.patch import apply
+from aim_tune.search.result import folder_of
 from analytic.errors import InputError
 
 _MAX_NEW_TOKENS = 1024
@@ -112,7 +112,5 @@ def _model_and_config(
     if run is None or pretrained is not None or setting:
         raise InputError("Give --model_args either run=FOLDER, or pretrained=MODEL with a setting such as ratio=0.25.")
     result = load_measured(Path(str(run)))
-    files, revision = read_model(result.model), result.provenance["revision"]
-    if files.folder and files.revision != revision:
-        raise InputError(f"{result.model} has changed since it was tuned. Put it back, or tune it again.")
-    return replace(files, revision=revision), (result.baseline if unreduced else result.chosen).config
+    files = tuned_model(result.model, result.provenance["revision"], folder_of(str(run)))
+    return files, (result.baseline if unreduced else result.chosen).config

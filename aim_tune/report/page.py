@@ -49,6 +49,7 @@ def page_html(run: Result, figure: Figure, plot_png: bytes, holdout: Holdout | N
         "budget": run.costing.limits(run.budget).get(axis, high),
     }
     environment = Environment(loader=PackageLoader("aim_tune.report", "."), autoescape=True, undefined=StrictUndefined)
+    environment.filters["without_folders"] = wording.without_folders
     return environment.get_template("page.html").render(
         run=run,
         wording=wording,
@@ -74,7 +75,7 @@ def budget_steps(run: Result) -> list[Step]:
     budget = replace(run.budget, fraction=None) if axis == "llm_tflops" else run.budget
     for limit in sorted({getattr(point, axis) for point in contenders}):
         with suppress(NothingFits):
-            again = select(run, replace(budget, **{_BUDGET_FIELDS[axis]: limit}))
+            again = select(run, replace(budget, **{_BUDGET_FIELDS[axis]: limit}), keep_limits=False)
             if not steps or again.chosen.config != steps[-1].run.chosen.config:
                 steps.append(Step(limit, again))
     return steps

@@ -2,14 +2,15 @@
 
 import csv
 import io
+import json
 from contextlib import suppress
 from pathlib import Path
 
-from aim_tune.files import write_whole
+from aim_tune.files import write_together
 from aim_tune.report.page import page_html
 from aim_tune.report.plot import draw_fronts, render
 from aim_tune.search.folder import HOLDOUT, claimed
-from aim_tune.search.holdout import Holdout, load_holdout
+from aim_tune.search.holdout import Holdout, Stored, embeds_media, load_holdout, read_stored, without_embedded_media
 from aim_tune.search.result import Point, Result
 from analytic.errors import InputError
 
@@ -17,31 +18,39 @@ PAGE = "report.html"
 _COSTS = ("llm_tflops", "roofline_ms", "prefill_ms", "vision_tflops", "ttft_ms", "kv_cache_gb", "memory_gb")
 
 
-def write_run(run: Result, folder: Path, pictured: Holdout | None) -> None:
-    """The page shows the images of `pictured`, or none."""
-    write_whole(folder / "aim_config.json", run.chosen.config.to_json())
-    write_whole(folder / "trials.csv", _trials_csv(run))
-    write_whole(folder / "pareto.png", write_page(run, folder / PAGE, pictured))
-    write_whole(folder / "result.json", run.to_json())
+def write_run(run: Result, folder: Path, held_out: Stored | None, pictured: Holdout | None, images: bool) -> None:
+    """The page shows the images of `pictured`. Without `images`, no file in the folder holds any."""
+    if held_out and not images:
+        held_out = without_embedded_media(held_out)
+    page, plot = page_and_plot(run, pictured if images else None)
+    files: dict[str, str | bytes | None] = {
+        HOLDOUT: json.dumps(held_out) if held_out else None,
+        "trials.csv": _trials_csv(run),
+        "pareto.png": plot,
+        PAGE: page,
+        "aim_config.json": None if run.nothing_fits else run.chosen.config.to_json(),
+        "result.json": run.to_json(),
+    }
+    write_together(folder, files, private=[HOLDOUT] if held_out and embeds_media(held_out) else [])
 
 
-def write_page(run: Result, path: Path, pictured: Holdout | None) -> bytes:
-    """Returns the plot that is in the page."""
+def page_and_plot(run: Result, pictured: Holdout | None) -> tuple[str, bytes]:
     figure = draw_fronts([run])
-    write_whole(path, page_html(run, figure, plot := render(figure), pictured))
-    return plot
+    plot = render(figure)
+    return page_html(run, figure, plot, pictured), plot
 
 
 def write_copy(run: Result, folder: Path, origin: Path | None = None, images: bool = True) -> None:
     """Write a result that needed no measuring: the paper's, or another choice from the run at `origin`."""
     source = {"model": run.model, "data_hash": run.provenance.get("data_hash"), "measured_here": False}
     with claimed(folder, source | {key: run.provenance.get(key) for key in ("revision", "frames", "image_size")}):
-        pictured = None
+        held_out = pictured = None
         if origin is not None and (origin / HOLDOUT).is_file():
-            write_whole(folder / HOLDOUT, (origin / HOLDOUT).read_bytes())
+            held_out = read_stored(origin)
             with suppress(InputError):  # a run is often chosen from again far from its data
-                pictured = load_holdout(folder) if images else None
-        write_run(run, folder, pictured)
+                pictured = load_holdout(origin)
+                held_out = pictured.stored()  # with the media where they are now
+        write_run(run, folder, held_out, pictured, images)
 
 
 def _trials_csv(run: Result) -> str:
@@ -53,12 +62,12 @@ def _trials_csv(run: Result) -> str:
         return {
             **point.config.to_dict(),
             "alternative": point.label,
-            "chosen": point.config == run.chosen.config,
+            "chosen": point.config == run.chosen.config and not run.nothing_fits,
             "on_front": point.config in on_front,
             **{key: getattr(point, key) for key in (*_COSTS, "accuracy", "agreement", "basis", "loss")},
             **{f"search_{key}": getattr(point.search, key, None) for key in ("items", "accuracy", "agreement")},
             **{f"holdout_{key}": getattr(point.holdout, key, None) for key in ("items", "accuracy", "agreement")},
-            **{f"holdout_change_{key}": getattr(change, key, None) for key in ("low", "high")},
+            **{f"holdout_change_{key}": getattr(change, key, None) for key in ("low", "high", "bound")},
         }
 
     rows, file = [row(point) for point in run.trials], io.StringIO()

@@ -43,16 +43,18 @@ def print_result(run: Result, next_steps: Sequence[str]) -> None:
 
 def print_comparison(config: AimConfig, comparison: Comparison, notes: Sequence[str]) -> None:
     console = plain_console()
-    console.print(f"{config}: measured on {comparison.items} items with generate()\n")
+    console.print(
+        f"{config}: measured on {comparison.items} items with generate(), against {comparison.compared_with}\n"
+    )
     console.print(_table(wording.category_rows(comparison)))
-    if comparison.accuracy_change and config.reduces:
+    if comparison.accuracy_change and comparison.accuracy_change.worst_drop:
         console.print(
             f"\nChange in accuracy, with its 95% interval: {wording.interval_text(comparison.accuracy_change)}"
         )
     if changed := comparison.changed[:_SHOWN_ROWS]:
         console.print(f"\n{len(comparison.changed)} answers changed. --json lists them all.")
         cells = [
-            (each.id, each.question.splitlines()[0], each.unreduced, each.reduced, "|".join(each.answers))
+            (each.id, each.question.partition("\n")[0], each.unreduced, each.reduced, "|".join(each.answers))
             for each in changed
         ]
         console.print(

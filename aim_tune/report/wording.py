@@ -1,17 +1,28 @@
 """What a result says, in plain words. The terminal and the page both show these."""
 
 import math
+import re
 from dataclasses import replace
+from pathlib import PureWindowsPath
 
-from aim_tune.evaluate.paired import is_near_chance, items_for
+from aim_tune.evaluate.paired import is_near_chance, items_to_prove
 from aim_tune.search.budget import COSTS, strain
-from aim_tune.search.result import CategoryScore, Comparison, Interval, Point, Result
+from aim_tune.search.certify import in_test_order, worst_drop
+from aim_tune.search.result import CategoryScore, Comparison, Interval, Point, Result, baseline_name
 from aim_tune.search.split import slice_items_for
 
 USEFUL_POINTS = 2.0
-"""The half-width of an interval that settles a choice, when the user has not given a --max-drop."""
+"""The loss that a slice should be able to rule out, when the user has not given a --max-drop."""
 
+_FOLDERS = re.compile(r"(?<![^\s('\"])(?:[A-Z]:|~)?[/\\](?=\S)(?:[^/\\\n;]*[/\\])+")
 _BASES = {"holdout": "measured on the holdout", "estimated": "estimated from the search", "published": "published"}
+
+
+def without_folders(text: str) -> str:
+    """Absolute paths cut down to their last name, for what is shared: folders tell of people and projects."""
+    if PureWindowsPath(text).root or text.startswith(("~/", "file:")):
+        return PureWindowsPath(text).name
+    return _FOLDERS.sub("", text)
 
 
 def interval_text(change: Interval) -> str:
@@ -40,6 +51,8 @@ def budget_text(run: Result) -> str:
 
 def recommendation(run: Result) -> str:
     chosen = run.chosen
+    if run.nothing_fits:
+        return run.nothing_fits
     if chosen.config == run.baseline.config:
         why = "No cheaper setting is shown to be safe." if run.budget.max_drop is not None else "It fits as it is."
         return f"Keep the unreduced model. {why}"
@@ -54,8 +67,14 @@ def quality_text(run: Result) -> str:
     if run.measure == "accuracy":
         text += f" against {run.baseline.accuracy:.1f} unreduced"
     if chosen.holdout is None or (change := run.change(chosen)) is None:
-        return f"{text} ({_BASES[chosen.basis]})"
-    return f"{text}: {interval_text(change)} points (95% interval, measured on {chosen.holdout.items} held-out items)"
+        text += f" ({_BASES[chosen.basis]})"
+    else:
+        text += f": {interval_text(change)} points (95% interval, measured on {chosen.holdout.items} held-out items)"
+        if run.budget.max_drop is not None and change.worst_drop > 0:
+            text += f", and shown to lose at most {change.worst_drop:.1f}"
+    if run.evidence == "published":
+        return text
+    return f"{text}. Unreduced is {baseline_name(run.baseline.config)}"
 
 
 def details(run: Result, point: Point) -> str:
@@ -125,6 +144,11 @@ def category_rows(whole: Comparison) -> list[tuple[str, ...]]:
 def notes(run: Result) -> list[str]:
     """The run's own notes, and what the user should know about this choice."""
     found, chosen = list(run.notes), run.chosen
+    if run.evidence == "measured" and "scoring_rules" not in run.provenance:
+        found.append(
+            "Release 0.1 measured this run. It added an instruction to questions and read only the start of each "
+            "answer, so these scores may be off. Search again to measure whole answers."
+        )
     if chosen.ttft_ms > run.baseline.ttft_ms and chosen.llm_tflops < 0.95 * run.baseline.llm_tflops:
         found.append(
             "On this device the choice saves FLOPs but no time: reducing is predicted to cost more than it saves. "
@@ -142,20 +166,29 @@ def notes(run: Result) -> list[str]:
             "This choice was not confirmed on the holdout. Measure it with `aim-tune eval` before you serve it.",
         ]
     found += scoring_notes(chosen.holdout, run.measure)
-    if run.budget.max_drop is None:
-        doubtful, wanted = [chosen], USEFUL_POINTS
-    else:  # cheaper settings that look good enough, but whose intervals are too wide to say so
-        wanted = run.budget.max_drop
-        cheaper = [p for p in run.front if getattr(p, run.budget.axis) < getattr(chosen, run.budget.axis)]
-        doubtful = [point for point in cheaper if (change := run.change(point)) and change.high > -wanted]
-    for point in doubtful[-1:]:
-        if (change := run.change(point)) and point.holdout and wanted and change.low < -wanted < change.high:
-            needed = slice_items_for(items_for(wanted, change, point.holdout.items))
-            found.append(
-                f"The slice is too small to tell whether {'the choice' if point is chosen else point.config} loses "
-                f"more than {wanted:g} points. An interval of ±{wanted:g} would take about {_roughly(needed)} items."
-            )
-    return found
+    return found + _evidence_notes(run)
+
+
+def _evidence_notes(run: Result) -> list[str]:
+    """What more items, or more of the holdout, could settle."""
+    point, wanted = run.chosen, USEFUL_POINTS
+    if run.budget.max_drop is not None:  # the test that ended the sequence
+        wanted, limits = run.budget.max_drop, run.costing.limits(run.budget)
+        order = in_test_order(run, [each for each in run.trials if strain(vars(each), limits) <= 1])
+        if not (failed := [each for each in order if worst_drop(run, each) > wanted]):
+            return []
+        if (point := failed[0]).holdout is None:
+            return ["The run did not confirm any cheaper setting. To test those, give the search's command this limit."]
+    change = run.change(point)
+    if not (change and point.holdout and wanted and -change.high < wanted < change.worst_drop):
+        return []
+    note = f"The slice is too small to tell whether {'the choice' if point is run.chosen else point.config} loses "
+    note += f"more than {wanted:g} points."
+    needed = items_to_prove(wanted, change, point.holdout.items)
+    items = run.provenance.get("search_items", 0) + point.holdout.items
+    if needed and (total := _rounded(slice_items_for(needed))) > items:
+        note += f" If it loses what was measured, showing that would take about {total:,} items."
+    return [note]
 
 
 def scoring_notes(comparison: Comparison, measure: str) -> list[str]:
@@ -169,15 +202,26 @@ def scoring_notes(comparison: Comparison, measure: str) -> list[str]:
         found.append(
             f"The unreduced model is near chance here ({comparison.baseline_accuracy:.1f}, against "
             f"{comparison.chance:.1f} for guessing), so go by agreement. Seeing a loss of a quarter of that lead "
-            f"would take about {_roughly(needed)} items."
+            f"would take about {_rounded(needed):,} items."
         )
     if comparison.unparsed or comparison.baseline_unparsed:
         found.append(
             f"No answer could be read from {comparison.unparsed} of {comparison.items} outputs "
             f"({comparison.baseline_unparsed} unreduced). They count as wrong."
         )
+    if comparison.cut or comparison.baseline_cut:
+        found.append(
+            f"{comparison.cut} of {comparison.items} answers were cut before their end ({comparison.baseline_cut} "
+            "unreduced), at the limit on their length or in a loop. --max-new-tokens sets that limit."
+        )
+    if comparison.not_compared:
+        found.append(
+            f"Agreement leaves out {comparison.not_compared} of {comparison.items} items, on which both answers were "
+            "cut or unreadable."
+        )
     return found
 
 
-def _roughly(count: float) -> str:
-    return f"{float(f'{count:.2g}'):,.0f}"
+def _rounded(count: float) -> int:
+    """To two digits."""
+    return int(float(f"{count:.2g}"))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,11 @@ class Budget:
     @property
     def is_empty(self) -> bool:
         return self == Budget()
+
+    def updated(self, changes: "Budget") -> "Budget":
+        """With the limits that `changes` gives. `tflops` and `fraction` are one limit, said in two ways."""
+        kept = replace(self, tflops=None, fraction=None) if changes.tflops or changes.fraction else self
+        return replace(kept, **{name: value for name, value in vars(changes).items() if value is not None})
 
     @property
     def axis(self) -> str:

@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from aim_tune.search.budget import Budget, NothingFits, nothing_fits, strain
+from aim_tune.search.certify import certified, in_test_order, worst_drop
 from aim_tune.search.costing import Costing
 from aim_tune.search.result import Point, Result
 from analytic.devices import find_device
+from analytic.errors import InputError
 
 
 def front_of(points: Iterable[Point], axis: str) -> list[Point]:
@@ -33,30 +35,40 @@ def decide(run: Result) -> Result:
     budget, fitting = run.budget, best_fitting(run.trials, run.costing, run.budget)
     chosen = fitting[0]
     if budget.max_drop is not None:
-        safe = [point for point in fitting if _worst_drop(run, point) <= budget.max_drop + 1e-9]
-        if not safe:
-            drop = min(_worst_drop(run, point) for point in fitting)
+        if not (safe := certified(run, fitting, budget.max_drop)):
+            safest = (in_test_order(run, fitting) or fitting)[0]
+            drop = safest.loss if run.evidence == "published" else worst_drop(run, safest)
             found = f"could lose {drop:.1f} points" if drop < float("inf") else "was not confirmed on the holdout"
             raise NothingFits(
                 f"Nothing fits both the budget and --max-drop {budget.max_drop:g}: the best setting within the budget "
-                f"({chosen.config}) {found}. Raise either, or give more items."
+                f"({safest.config}) {found}. Raise either, or give more items."
             )
         chosen = min(safe, key=lambda point: (getattr(point, budget.axis), point.loss))
     elif own := run.change(chosen):
         # The holdout overrules the search only beyond doubt, since choosing by it would flatter the reported score.
         chosen = next((p for p in fitting if p.label and (rival := run.change(p)) and rival.low > own.high), chosen)
-    baseline = next(point for point in run.trials if point.config == run.costing.unreduced)
-    front = tuple(front_of(run.trials, budget.axis))
-    return replace(run, chosen=_confirmed(chosen), baseline=_confirmed(baseline), front=front)
+    return replace(without_choice(run, None), chosen=_confirmed(run, chosen))
 
 
-def select(run: Result, budget: Budget | None = None, device: str | None = None, **deployment: Any) -> Result:
+def without_choice(run: Result, why: str | None) -> Result:
+    """The run with its front and baseline, which hold whether or not anything fits."""
+    baseline = _confirmed(run, next(point for point in run.trials if point.config == run.costing.unreduced))
+    front = tuple(front_of(run.trials, run.budget.axis))
+    return replace(run, chosen=baseline, baseline=baseline, front=front, nothing_fits=why)
+
+
+def select(
+    run: Result, budget: Budget | None = None, device: str | None = None, *, keep_limits: bool = True, **deployment: Any
+) -> Result:
     """Choose again for another budget or device, among the settings that the run measured.
 
-    `deployment` may change `target`, `batch_size`, `weight_bits` and `answer_tokens`.
+    The run's limits stay where `budget` gives none, unless `keep_limits` is false. `deployment` may change `target`,
+    `batch_size`, `weight_bits` and `answer_tokens`.
     """
-    run = on_deployment(run, device, **deployment)
-    return decide(run if budget is None or budget.is_empty else replace(run, budget=budget))
+    budget = (run.budget if keep_limits else Budget()).updated(budget or Budget())
+    if budget.is_empty:
+        raise InputError("With the run's own limits dropped, there is none left. Give a budget, or a `max_drop`.")
+    return decide(replace(on_deployment(run, device, **deployment), budget=budget))
 
 
 def on_deployment(run: Result, device: str | None = None, **deployment: Any) -> Result:
@@ -71,14 +83,7 @@ def on_deployment(run: Result, device: str | None = None, **deployment: Any) -> 
     return replace(run, costing=costing, trials=tuple(trials))
 
 
-def _worst_drop(run: Result, point: Point) -> float:
-    if point.basis == "published":  # the paper gives no intervals
-        return point.loss
-    change = run.change(point)
-    return -change.low if change else float("inf")
-
-
-def _confirmed(point: Point) -> Point:
-    if point.holdout is None:
+def _confirmed(run: Result, point: Point) -> Point:
+    if point.holdout is None or run.change(point) is None:
         return point
     return replace(point, accuracy=point.holdout.accuracy, agreement=point.holdout.agreement, basis="holdout")

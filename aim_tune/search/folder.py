@@ -14,6 +14,8 @@ from analytic.errors import InputError
 IDENTITY = "run.json"
 HOLDOUT = "holdout.json"
 LEDGER = "measurements.jsonl"
+SCORING_RULES = 2
+"""Raised whenever prompts, answers or scores change their meaning, so that old and new are never mixed."""
 
 
 @contextmanager
@@ -41,4 +43,6 @@ def _differences(path: Path, identity: Mapping[str, Any]) -> list[str]:
         stored = dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError):
         return [f"its {IDENTITY} is not one of ours"]
+    if "scoring_rules" in identity and "dtype" in stored and stored.get("scoring_rules") != SCORING_RULES:
+        return ["another release measured it, under other rules of scoring; it still opens, but cannot be resumed"]
     return [f"{key} is {stored.get(key)}, not {value}" for key, value in identity.items() if stored.get(key) != value]

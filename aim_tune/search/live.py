@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,17 +15,17 @@ from aim_tune.evaluate.outcomes import Floats, Outcome
 from aim_tune.search.budget import Budget
 from aim_tune.search.choice import best_fitting, front_of
 from aim_tune.search.costing import Costing
+from aim_tune.search.estimates import Observation, estimate_scores
 from aim_tune.search.holdout import KEPT_ITEMS, Holdout
 from aim_tune.search.race import Race
 from aim_tune.search.result import Point, SearchScore
 
 CONFIRMED_NEIGHBOURS = 2
 MAPPED_ITEMS = 3
-_LEAST_SLOPE = 0.1
 
 
 def points_of(race: Race, costing: Costing) -> list[Point]:
-    """The unreduced model and every raced setting, with accuracy and agreement as changes from 0 for now."""
+    """The unreduced model and every raced setting, as yet without estimated scores."""
     measurements = race.measurements
     seen = max((len(standing.outcomes) for standing in race.standings.values()), default=0)
     places = race.places[:seen]
@@ -37,24 +38,14 @@ def points_of(race: Race, costing: Costing) -> list[Point]:
             len(outcomes), percent(np.asarray(columns.score)[labelled[: len(outcomes)]]), percent(columns.agrees) or 0.0
         )
 
-    # One slope for each measure turns the smooth loss into points. Fitted over all trials, it is steadier than any
-    # one trial's count of changed answers, and it keeps the front in the order that the choice uses.
-    standings = race.standings.values()
-    weighted = np.array([len(each.outcomes) * each.loss for each in standings])
-    scale = max(weighted @ [each.loss for each in standings], 1e-12)
-    drops = [Outcome(*(reference[: len(each.outcomes)] - each.outcomes).mean(axis=0)) for each in standings]
-    share = labelled.mean() if labelled.any() else 1.0
-    accuracy_slope = max(_LEAST_SLOPE, weighted @ [drop.score for drop in drops] / scale / share)
-    agreement_slope = max(_LEAST_SLOPE, weighted @ [drop.agrees for drop in drops] / scale)
-
     costs = costing.costs([costing.unreduced, *(candidate.config for candidate in race.standings)])
 
     def point(config: AimConfig, loss: float, outcomes: Floats, finalist: bool, label: str | None) -> Point:
         return Point(
             **vars(costs[config]),
             config=config,
-            accuracy=float(-100 * accuracy_slope * loss),
-            agreement=float(-100 * agreement_slope * loss),
+            accuracy=None,
+            agreement=None,
             basis="estimated",
             loss=100 * float(loss),
             finalist=finalist,
@@ -74,45 +65,77 @@ def confirm(
     holdout: Sequence[int],
     costing: Costing,
     budget: Budget,
+    trusts_labels: bool,
     deadline: float,
 ) -> tuple[list[Point], Holdout]:
-    """Run the choice, the alternatives and some of the front with `generate()`, and anchor the estimates there."""
-    fitting = best_fitting(points, costing, budget)
-    others = [point for point in reversed(front_of(fitting, budget.axis)) if point is not fitting[0]]
-    if budget.max_drop is None:
-        others = others[:: max(1, len(others) // CONFIRMED_NEIGHBOURS)][:CONFIRMED_NEIGHBOURS]
-    wanted = [points[0], fitting[0], *others, *(point for point in fitting if point.label)]
-    configs = list(dict.fromkeys(point.config for point in wanted))
+    """Run the contenders with `generate()` on the holdout. The first of `points` is the unreduced model."""
+    contenders = _contenders(points, costing, budget)
+    unreduced, configs = costing.unreduced, [point.config for point in contenders]
+    together = configs if budget.max_drop is None else configs[:1]
 
-    step = f"Confirming {len(configs)} settings on {len(holdout)} held-out items"
+    step = f"Confirming {1 + len(together)} settings on {len(holdout)} held-out items"
     if deadline < float("inf"):  # one batch runs however late it is
-        measurements.answers(holdout[: measurements.block], configs, step)
+        measurements.answers(holdout[: measurements.block], together, step)
     measurements.deadline = deadline
     with suppress(OutOfTime):
-        measurements.answers(holdout, configs, step)
-    measurements.deadline = float("inf")
-    places = holdout[: measurements.measured("answer", holdout, configs)]
-    answers = measurements.answers(places, configs)
-
+        measurements.answers(holdout, together, step)
+    places = holdout[: measurements.measured("answer", holdout, [unreduced, *together])]
     items = [measurements.items[place] for place in places]
-    results = {config: compare(items, answers[0], own) for config, own in zip(configs[1:], answers[1:], strict=True)}
-    unreduced = results[configs[0]] = compare(items, answers[0], None)
 
-    def anchored(score: float | None, change: float | None) -> float | None:
-        return None if score is None or change is None else min(100.0, max(0.0, score + change))
+    answers = {unreduced: measurements.answers(places, [unreduced])[0]}
+    results = {unreduced: compare(items, unreduced, answers[unreduced], None)}
+    with suppress(OutOfTime):
+        for config in configs:
+            step = f"Confirming {config} on {len(places)} held-out items"
+            answers[config] = measurements.answers(places, [config], step)[0]
+            result = results[config] = compare(items, unreduced, answers[unreduced], answers[config])
+            change = (trusts_labels and result.accuracy_change) or result.agreement_change
+            # Nothing after a failed test is certified, but a setting that looks safe is still worth knowing of.
+            if budget.max_drop is not None and (not change or -change.value > budget.max_drop):
+                break
+    measurements.deadline = float("inf")
 
-    texts = {AimConfig(**config.to_dict()): own for config, own in zip(configs, answers, strict=True)}
     trials = [
         replace(
             point,
             config=AimConfig(**point.config.to_dict()),
-            accuracy=anchored(unreduced.accuracy, point.accuracy),
-            agreement=anchored(100.0, point.agreement),
             holdout=results.get(point.config),
+            is_contender=point in contenders,
         )
         for point in points
     ]
-    return trials, Holdout(tuple(items), texts)
+    limits = [measurements.lengths.most(item, answer) for item, answer in zip(items, answers[unreduced], strict=True)]
+    kept = {AimConfig(**config.to_dict()): own for config, own in answers.items()}
+    return _with_estimates(trials), Holdout(tuple(items), tuple(limits), kept)
+
+
+def _contenders(points: list[Point], costing: Costing, budget: Budget) -> list[Point]:
+    """The reduced settings that go to the holdout, safest first."""
+    fitting = best_fitting(points, costing, budget)
+    front = [point for point in front_of(fitting, budget.axis) if point is not fitting[0]]
+    if budget.max_drop is None:  # the cheapest and the middle one, so that the whole front is near a measurement
+        front = front[:: max(1, -(-len(front) // CONFIRMED_NEIGHBOURS))]
+    picked = [point for point in fitting if point is fitting[0] or point in front or point.label]
+    return sorted((point for point in picked if point is not points[0]), key=lambda point: point.loss)
+
+
+def _with_estimates(trials: list[Point]) -> list[Point]:
+    unreduced, *reduced = trials
+    for measure in ("accuracy", "agreement"):
+        if (whole := getattr(unreduced.holdout, measure)) is None:
+            continue
+        searched, held_out = [], []
+        for point in reduced:
+            if point.search and (own := getattr(point.search, measure)) is not None:
+                searched.append(
+                    Observation(point.loss, own / (getattr(unreduced.search, measure) or 100), point.search.items)
+                )
+            if point.holdout and (own := getattr(point.holdout, measure)) is not None:
+                held_out.append(Observation(point.loss, own, point.holdout.items))
+        scores = estimate_scores([point.loss for point in trials], whole, searched, held_out)
+        estimates: list[dict[str, Any]] = [{measure: round(score, 4)} for score in scores]
+        trials = [replace(point, **estimate) for point, estimate in zip(trials, estimates, strict=True)]
+    return trials
 
 
 def with_maps(holdout: Holdout, places: Sequence[int], measurements: Measurements, config: AimConfig) -> Holdout:

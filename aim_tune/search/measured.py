@@ -8,7 +8,6 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import optuna
 
 from aim_tune.data.media import joint_digest
@@ -17,11 +16,11 @@ from aim_tune.evaluate.ledger import Ledger
 from aim_tune.evaluate.loading import best_device
 from aim_tune.evaluate.measurements import Measurements, Progress
 from aim_tune.evaluate.subject import Subject
-from aim_tune.report.run_files import write_run
-from aim_tune.search.budget import Budget
-from aim_tune.search.choice import decide
+from aim_tune.report.run_files import PAGE, write_run
+from aim_tune.search.budget import Budget, NothingFits
+from aim_tune.search.choice import decide, without_choice
 from aim_tune.search.costing import Costing
-from aim_tune.search.folder import LEDGER, claimed
+from aim_tune.search.folder import LEDGER, SCORING_RULES, claimed
 from aim_tune.search.live import confirm, points_of, with_maps
 from aim_tune.search.race import TRIALS, Race
 from aim_tune.search.result import Result
@@ -29,6 +28,7 @@ from aim_tune.search.space import Candidate, Pins, build_space
 from aim_tune.search.split import split
 from aim_tune.search.study import StudyRecord, open_storage
 from aim_tune.search.views import views_of
+from aim_tune.source_digest import source_digest
 from analytic.cost import Deployment
 
 SEARCH_SHARE_OF_TIME = 0.6
@@ -99,7 +99,9 @@ def run_search(
             crew.from_leader(lambda: records[0].close(race))
         points = points_of(race, costing)
         searched, search_encoding = time.monotonic(), _encoding_seconds(measurements)
-        trials, holdout = confirm(points, measurements, parts.holdout, costing, plan.budget, deadline)
+        trials, holdout = confirm(
+            points, measurements, parts.holdout, costing, plan.budget, race.trusts_labels, deadline
+        )
 
         itself = trials[0].holdout
         assert itself is not None
@@ -122,6 +124,7 @@ def run_search(
             notes=tuple(notes),
             provenance=identity
             | {
+                "model": subject.files.source,
                 "demo": data.is_demo,
                 "search_items": len(parts.search),
                 "holdout_rows": [item.row for item in holdout.items],
@@ -136,12 +139,16 @@ def run_search(
                 "holdout_encoding": _encoding_seconds(measurements) - search_encoding,
             },
         )
-        run = decide(run)
+        try:
+            run = decide(run)
+        except NothingFits as error:
+            run = without_choice(run, str(error))
         if folder is not None:
             runnable = next(p.config for p in points if p.config.to_dict() == run.chosen.config.to_dict())
             holdout = with_maps(holdout, parts.holdout, measurements, runnable)
-            crew.from_leader(lambda: holdout.save(folder))
-            crew.from_leader(lambda: write_run(run, folder, holdout if images else None))
+            crew.from_leader(lambda: write_run(run, folder, holdout.stored(), holdout, images))
+        if run.nothing_fits:
+            raise NothingFits(run.nothing_fits + (f" What was measured is in {folder / PAGE}." if folder else ""))
         return run
 
 
@@ -149,14 +156,17 @@ def _identity(subject: Subject, plan: Plan) -> dict[str, Any]:
     """All that a stored measurement depends on."""
     ranker = plan.pins.ranker
     return {
-        "model": subject.files.source,
+        "scoring_rules": SCORING_RULES,
+        # A folder may move, so it is known by its content alone.
+        "model": f"the folder with content {subject.files.revision}" if subject.files.folder else subject.files.source,
         "revision": subject.files.revision,
         "dtype": subject.dtype,
         "frames": subject.unreduced.frames,
         "image_size": subject.unreduced.image_size,
         "data_hash": subject.data.digest,
+        "max_new_tokens": subject.lengths.max_new_tokens,
         "seed": plan.seed,
-        "own_ranker": joint_digest(cloudpickle.dumps(ranker)) if callable(ranker) else None,
+        "own_ranker": source_digest(ranker) if callable(ranker) else None,
     }
 
 

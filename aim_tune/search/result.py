@@ -23,6 +23,12 @@ class Interval:
     value: float
     low: float
     high: float
+    bound: float | None = None
+    """The one-sided 95% bound from below, which `max_drop` tests. Runs of release 0.1 have none."""
+
+    @property
+    def worst_drop(self) -> float:
+        return -(self.low if self.bound is None else self.bound)
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class CategoryScore:
     items: int
     accuracy: float | None
     baseline_accuracy: float | None
-    agreement: float
+    agreement: float | None
 
 
 @dataclass(frozen=True)
@@ -53,13 +59,19 @@ class Comparison:
     accuracy: float | None
     baseline_accuracy: float | None
     chance: float | None
-    agreement: float
+    agreement: float | None
     accuracy_change: Interval | None
-    agreement_change: Interval
+    agreement_change: Interval | None
     unparsed: int
     baseline_unparsed: int
     categories: tuple[CategoryScore, ...]
     changed: tuple[ChangedAnswer, ...]
+    cut: int = 0
+    """Answers that were stopped before their end token."""
+    baseline_cut: int = 0
+    not_compared: int = 0
+    """Items that agreement leaves out, because both of their answers were cut or unreadable."""
+    compared_with: str = ""
 
 
 @dataclass(frozen=True)
@@ -88,6 +100,8 @@ class Point(Cost):
     """Names a simpler alternative that every run is compared with."""
     search: SearchScore | None = None
     holdout: Comparison | None = None
+    is_contender: bool = False
+    """It was picked for the holdout, on the search's items alone. It has no `holdout` if the tests ended before it."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +123,8 @@ class Result:
     provenance: dict[str, Any] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
+    nothing_fits: str | None = None
+    """Why the run has no choice, if it has none. `chosen` then only repeats the baseline."""
 
     def change(self, point: Point) -> Interval | None:
         """The measured change in what the run is judged by, if the point was confirmed."""
@@ -133,6 +149,13 @@ class Result:
             raise InputError(f"Cannot read {path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
         except ValueError as error:
             raise InputError(f"Cannot read {path}: {error}") from error
+
+
+def baseline_name(unreduced: AimConfig) -> str:
+    """What a change is a change from."""
+    if unreduced == AimConfig():
+        return "the stock model"
+    return f"the model at {str(unreduced).removeprefix('unreduced, ')}, which is not its stock preprocessing"
 
 
 def folder_of(run: str | Path) -> Path:

@@ -3,7 +3,7 @@
 import base64
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
@@ -33,16 +33,14 @@ class Reply:
     prompt_tokens: int
     fingerprint: str
     first_token_ms: float | None = None
+    cut: bool = False
 
 
-def user_message(media: Sequence[Media], question: str) -> list[dict[str, Any]]:
-    """The files as they are, since resizing and sampling are among the things to check."""
-    content: list[dict[str, Any]] = []
-    for each in media:
-        data, mime_type = media_bytes(each)
-        url = f"data:{mime_type};base64,{base64.b64encode(data).decode()}"
-        content.append({"type": f"{each.kind}_url", f"{each.kind}_url": {"url": url}})
-    return [{"role": "user", "content": [*content, {"type": "text", "text": question}]}]
+def media_part(media: Media) -> dict[str, Any]:
+    """The file as it is, since resizing and sampling are among the things to check."""
+    data, mime_type = media_bytes(media)
+    url = f"data:{mime_type};base64,{base64.b64encode(data).decode()}"
+    return {"type": f"{media.kind}_url", f"{media.kind}_url": {"url": url}}
 
 
 @dataclass(frozen=True)
@@ -81,6 +79,7 @@ class Server:
     def stream(self, body: dict[str, Any]) -> Reply:
         payload = json.dumps(body | {"stream": True, "stream_options": {"include_usage": True}}).encode()
         text, usage, fingerprint, first_ms, start = "", dict[str, int](), "", None, time.perf_counter()
+        cut = False
         with self._exchange("chat/completions", payload) as lines:
             for line in lines:
                 if not line.startswith(b"data:") or line[5:].strip() == b"[DONE]":
@@ -92,9 +91,9 @@ class Server:
                     # The first chunk names only the role, and some servers send it before the model has run.
                     if (piece := choice["delta"].get("content") or "") or choice.get("finish_reason"):
                         first_ms = first_ms or 1000 * (time.perf_counter() - start)
-                    text += piece
+                    text, cut = text + piece, cut or choice.get("finish_reason") == "length"
                 usage, fingerprint = chunk.get("usage") or usage, chunk.get("system_fingerprint") or fingerprint
-            return Reply(self.shown(text), int(usage["prompt_tokens"]), self.shown(fingerprint), first_ms)
+            return Reply(self.shown(text), int(usage["prompt_tokens"]), self.shown(fingerprint), first_ms, cut)
 
     def shown(self, text: str) -> str:
         """Some servers quote the key back."""

@@ -7,7 +7,7 @@ from typing import Any
 from aim_tune.config import AimConfig
 from aim_tune.data import Item
 from aim_tune.search.costing import Costing
-from aim_tune.verify.client import Refused, Reply, Server, user_message
+from aim_tune.verify.client import Refused, Reply, Server, media_part
 from aim_tune.verify.tokens import Expected, expectations
 
 _NO_PENALTY = {"transformers": {"frequency_penalty": 0}, "llama.cpp": {"repeat_penalty": 1}}
@@ -52,8 +52,8 @@ class Interview:
     config: AimConfig
     costing: Costing
 
-    def answer(self, item: Item) -> Reply:
-        return self.server.stream(self._body(item, item.max_new_tokens))
+    def answer(self, item: Item, max_new_tokens: int) -> Reply:
+        return self.server.stream(self._body(item, max_new_tokens))
 
     def count(self, item: Item, reply: Reply) -> Count:
         """The same question without its media gives the text's tokens, so no tokenizer is needed here."""
@@ -90,7 +90,7 @@ class Interview:
         """Greedy and without penalties, as the tuner decodes. `transformers serve` rejects unknown fields."""
         return {
             "model": self.model,
-            "messages": user_message(item.media if with_media else (), item.question),
+            "messages": item.chat(media_part if with_media else lambda _: None),
             "max_tokens": max_tokens,
             "temperature": 0,
             **_NO_PENALTY.get(self.target, {"repetition_penalty": 1}),

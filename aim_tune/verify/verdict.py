@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from aim_tune.config import AimConfig
-from aim_tune.data import Item
+from aim_tune.data import Item, after_reasoning
+from aim_tune.evaluate.compare import agreement_of, percent
+from aim_tune.evaluate.outcomes import Answer
 from aim_tune.export.manifest import setting_id
 from aim_tune.export.points import load_measured, point_for
 from aim_tune.search.holdout import load_holdout
@@ -49,6 +51,8 @@ class Verdict:
     """For the first item. Only a transformers export shows them."""
     agreement: float | None = None
     """With the tuner's answers, from 0 to 100. None if the run did not confirm this setting."""
+    not_compared: int = 0
+    """Items that `agreement` leaves out, because both answers were cut or unreadable."""
     first_token: FirstToken | None = None
     format_version: int = FORMAT_VERSION
 
@@ -75,11 +79,12 @@ def verify_run(
     point = point_for(run, folder, target)
     interview = Interview(server, served["id"], target, point.config, run.costing)
     items, own_id = [holdout.items[place] for place in places], setting_id(run.provenance["revision"], point.config)
+    limits = [holdout.max_new_tokens[place] for place in places]
     show = progress or (lambda *_: None)
 
     # The first item warms the server up, and spares a wrong one the rest.
     show("Asking the server", 0, len(items))
-    replies = [interview.answer(items[0])]
+    replies = [interview.answer(items[0], limits[0])]
     counts = [interview.count(items[0], replies[0])]
     probe = interview.probe(items[0], counts[0]) if target == "transformers" else None
     problems = _setting_problems(interview, own_id, replies[0], probe) or _count_problems(items, counts)
@@ -89,7 +94,7 @@ def verify_run(
 
     pool = ThreadPoolExecutor(concurrency)
     try:
-        for reply in pool.map(interview.answer, items[1:]):
+        for reply in pool.map(interview.answer, items[1:], limits[1:]):
             replies.append(reply)
             show("Asking the server", len(replies), len(items))
         counts += pool.map(interview.count, items[1:], replies[1:])
@@ -97,15 +102,12 @@ def verify_run(
         pool.shutdown(cancel_futures=True)
     problems = _count_problems(items, counts)
 
-    agreement = None
-    if tuned := holdout.answers(point.config):
-        rows = zip(items, places, replies, strict=True)
-        agreement = 100 * float(np.mean([item.same_answer(tuned[place], reply.text) for item, place, reply in rows]))
-        if agreement < min_agreement:
-            problems.append(
-                f"Only {agreement:.0f}% of the answers agree with the run's, under --min-agreement {min_agreement:g}. "
-                "Check the server's model, precision and chat template."
-            )
+    agreements: list[float | None] = []
+    if point.config in holdout.answers:
+        tuned = [holdout.answers[point.config][place] for place in places]
+        served_answers = [Answer(reply.text, reply.cut) for reply in replies]
+        agreements = [*map(agreement_of, items, served_answers, tuned)]
+        problems += _answer_problems(served_answers, tuned, agreements, min_agreement)
 
     first_token = None
     if times := [reply.first_token_ms for reply in replies[1:] if reply.first_token_ms]:
@@ -126,7 +128,8 @@ def verify_run(
         problems=tuple(problems),
         items=len(items),
         media_tokens=tuple(counts),
-        agreement=agreement,
+        agreement=percent([each for each in agreements if each is not None]),
+        not_compared=agreements.count(None),
         first_token=first_token,
     )
 
@@ -151,6 +154,29 @@ def _setting_problems(interview: Interview, own_id: str, reply: Reply, probe: Pr
         return [other.format(f"{probe.setting}; {probe.id}")]
     if probe.layers.measured != probe.layers.predicted:
         return ["The server's layers did not get the predicted numbers of visual tokens."]
+    return []
+
+
+def _answer_problems(
+    served: Sequence[Answer],
+    tuned: Sequence[Answer],
+    agreements: Sequence[float | None],
+    min_agreement: float,
+) -> list[str]:
+    # Stubs that match prove nothing, but if there is nothing else, those that differ still show a wrong server.
+    stubs = [own.text.strip().startswith(other.text.strip()) for own, other in zip(served, tuned, strict=True)]
+    agreement = 100 * float(np.mean([each for each in agreements if each is not None] or stubs))
+    advice = "Check the server's model, precision and chat template."
+    if agreement < min_agreement:
+        return [
+            f"Only {agreement:.0f}% of the answers agree with the run's, under --min-agreement {min_agreement:g}. "
+            + advice
+        ]
+    # Where most answers, or most fields of each, are alike, one fixed answer can reach any share.
+    only = after_reasoning(served[0].text).strip()
+    is_fixed = all(after_reasoning(each.text).strip() == only for each in served)
+    if is_fixed and len({each.text for each in tuned}) > 1 and agreement < 100:
+        return [f"The server gives one answer to everything, and the run did not. {advice}"]
     return []
 
 
