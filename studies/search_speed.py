@@ -56,10 +56,10 @@ def compare(name: str, model: str, data: Slice, view: AimConfig) -> None:
     start = time.perf_counter()
     while (spent := time.perf_counter() - start) < SAMPLE_SECONDS or calls < 4:
         item, config = data.items[calls * 7 % len(data.items)], settings[calls % LOOP_TRIALS]
-        inputs = prepare(evaluator.prompts.processor, conversation(item.media, item.question), config)
+        inputs = prepare(evaluator.prompts.processor, conversation(item), config)
         with apply(evaluator.model, config):
             inputs = inputs.to(evaluator.model.device, evaluator.model.dtype)
-            evaluator.model.generate(**inputs, do_sample=False, max_new_tokens=item.max_new_tokens)
+            evaluator.model.generate(**inputs, do_sample=False, max_new_tokens=evaluator.lengths.least(item))
         calls += 1
 
     loop, seconds = spent / calls * LOOP_TRIALS * len(data.items), run.seconds

@@ -5,10 +5,12 @@ import json
 import string
 
 import numpy as np
+import torch
 import transformers as hf
 from PIL import Image
 from tokenizers import Tokenizer, decoders, models
 
+from aim_tune.data import Item, Message
 from aim_tune.data.video import encode_video
 from tests.tiny import tiny_model
 
@@ -17,7 +19,7 @@ _SPECIAL = [
     "<fake_token_around_image>", "<global-img>",
 ]  # fmt: skip
 _TEMPLATE = (
-    "{% for message in messages %}U:{% for part in message['content'] %}"
+    "{% for message in messages %}{{ message['role'][0] | upper }}:{% for part in message['content'] %}"
     "{% if part['type'] == 'text' %}{{ part['text'] }}{% elif part['type'] == 'image' %}IMAGE{% else %}VIDEO{% endif %}"
     "{% endfor %}{% endfor %}{% if add_generation_prompt %} A:{% endif %}"
 )
@@ -85,10 +87,38 @@ def _processor(family):
     return hf.Qwen3VLProcessor(hf.Qwen2VLImageProcessor(**native), video_processor=video, **common)
 
 
+def _end_answers(model):
+    """Random weights babble for ever. These answer with one letter of each of three sets, and then the end token.
+
+    Four channels, which no layer writes to, say which set the last token was from. The head rules out all but the next.
+    """
+    embedding, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
+    if embedding is head:
+        return
+    tokenizer = _tokenizer()
+    sets = [tokenizer.convert_tokens_to_ids(list(letters)) for letters in ("BCDFGHJK", "bcdfghjk", "lmpqrvwz")]
+    for name, weight in model.get_decoder().named_parameters():
+        if "o_proj" in name or "out_proj" in name or "down_proj" in name:
+            weight.movedim(-2, 0)[:4] = 0
+    embedding[:, :4], head[:, :4] = torch.tensor([0.1, 0, 0, 0]), -1000
+    for place, tokens in enumerate(sets):
+        embedding[tokens, :4] = 0.1 * torch.eye(4)[place + 1]
+        head[tokens, place] = 0
+    head[tokenizer.eos_token_id, 3] = 0
+
+
 def save_checkpoint(family, folder):
-    tiny_model(family).save_pretrained(folder)
+    model = tiny_model(family)
+    _end_answers(model)
+    model.generation_config.eos_token_id = _tokenizer().eos_token_id
+    model.save_pretrained(folder)
     _processor(family).save_pretrained(folder)
     return folder
+
+
+def asking(*parts, row=1, **fields):
+    """An item of one turn, from its media and text."""
+    return Item(str(row), row, (Message("user", parts),), **fields)
 
 
 def noise_image(seed, size=(80, 60)):

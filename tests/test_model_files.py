@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -21,14 +22,21 @@ def test_a_preset_needs_no_files():
     assert (files.shape, files.source) == (PRESETS["llava-ov-7b"].shape, "llava-hf/llava-onevision-qwen2-7b-ov-hf")
 
 
-def test_a_folders_revision_follows_its_weights(folder):
+def test_a_folder_is_known_by_what_is_loaded_from_it(folder, tmp_path_factory):
     weights = folder / "model.safetensors"
-    weights.write_bytes(b"one")
-    before = read_model(str(folder))
-    (folder / "README.md").write_text("notes")
-    assert read_model(str(folder / "config.json")) == before
+    weights.write_bytes(bytes(2**26 + 2**20))
     os.utime(weights, ns=(1, 1))
-    assert read_model(str(folder)).revision != before.revision
+    before = read_model(str(folder)).revision
+    for name in ("README.md", "notes.txt", "results.json"):
+        (folder / name).write_text("{}")
+    (folder / "config.json").touch()
+    assert read_model(str(folder / "config.json")).revision == before
+    assert read_model(str(shutil.copytree(folder, tmp_path_factory.mktemp("far") / "copy"))).revision == before
+    with weights.open("r+b") as file:
+        file.seek(30_000)
+        file.write(b"1")
+    os.utime(weights, ns=(1, 1))
+    assert read_model(str(folder)).revision != before
 
 
 def test_nested_processor_settings_win_and_video_falls_back_to_the_images(folder):

@@ -4,7 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
-from aim_tune import AimConfig, Result
+import pytest
+
+from aim_tune import AimConfig, InputError, Result, tune
 from aim_tune.evaluate.ledger import Ledger
 from aim_tune.search.holdout import load_holdout
 from analytic.devices import find_device
@@ -26,7 +28,11 @@ def test_a_run_opens_whole():
     run, holdout = Result.load(folder), load_holdout(folder)
     assert holds(json.loads(run.to_json()), json.loads((folder / "result.json").read_bytes()))
     assert AimConfig.load(folder) == run.chosen.config
-    assert len(holdout.answers(run.chosen.config)) == run.chosen.holdout.items and holdout.maps[run.chosen.config]
+    assert len(holdout.answers[run.chosen.config]) == run.chosen.holdout.items and holdout.maps[run.chosen.config]
+    rows = json.loads((folder / "holdout.json").read_bytes())["items"]
+    assert [(item.question, [each.digest for each in item.media]) for item in holdout.items] == [
+        (row["question"], row["media"]) for row in rows
+    ]
     ledger = Ledger()
     ledger.recall(Ledger.read(folder / "measurements.jsonl"))
     assert all(len(ledger.of("outcome", point.config)) == point.search.items for point in run.trials)
@@ -38,3 +44,10 @@ def test_the_commands_take_a_stored_run_and_a_stored_calibration(command, tmp_pa
     status, out, _ = command("select", "run", "--device", STORED / "device.json", "--out", "again", "--json")
     assert status == 0 and json.loads(out)["chosen"]["holdout"]["items"] > 0
     assert command("plot", "run", "again")[0] == command("report", "run")[0] == 0
+
+
+def test_scores_of_the_old_rules_are_not_resumed(checkpoint, tmp_path):
+    folder = shutil.copytree(STORED / "run", tmp_path / "run")
+    with pytest.raises(InputError, match="other rules of scoring"):
+        tune(checkpoint("llava"), limit=8, out=folder)
+    assert all((folder / path.name).read_bytes() == path.read_bytes() for path in (STORED / "run").iterdir())

@@ -21,6 +21,7 @@ from aim_tune.evaluate.store import FeatureStore
 from aim_tune.inputs import prepare
 from aim_tune.runtime.families import family_of
 from aim_tune.runtime.prompt import PIXELS
+from analytic.errors import InputError
 
 Encoded = dict[str, Tensor]
 """`image` and `video`: features [levels, tokens, width], where the levels after the first are Qwen3-VL's deepstack.
@@ -57,6 +58,7 @@ class Features:
             rest = self.prompts.unexpanded(item)[len(head["unexpanded"]) :]
             rows.append(distinct[item.media] | head)
             ids.append(torch.cat([head["ids"], torch.tensor(rest, dtype=torch.long)]))
+            self._check_counts(item, ids[-1], rows[-1])
             self.seconds += time.perf_counter() - start
 
         def padded(tensors: list[Tensor], value: int = 0) -> Tensor:
@@ -85,6 +87,16 @@ class Features:
     def pad_id(self) -> int:
         tokenizer = self.prompts.processor.tokenizer
         return tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+
+    def _check_counts(self, item: Item, ids: Tensor, encoded: Encoded) -> None:
+        placeholders = {getattr(self.model.config, f"{kind}_token_id", None) for kind in PIXELS if kind in encoded}
+        wanted = sum(token in placeholders for token in ids.tolist())
+        made = sum(encoded[kind].shape[1] for kind in PIXELS if kind in encoded)
+        if wanted != made:
+            raise InputError(
+                f"Row {item.row}: this model's processor leaves room for {wanted} visual tokens, and its encoder makes "
+                f"{made}. Some models cannot take images and a video in one prompt."
+            )
 
     def _output(self, kind: str, rows: list[Encoded]) -> Any:
         first, *deepstack = torch.cat([row[kind] for row in rows], dim=1).to(self.model.device)

@@ -79,10 +79,11 @@ def items_to_prove(max_drop: float, change: Interval, items: int) -> int | None:
     room, margin = max_drop + change.value, change.worst_drop + change.value
     if room <= 0:
         return None
-    # The margin has a part for losses too rare to have shown, which falls as 1 / n, and one for the spread of those
-    # that did, which falls as 1 / √n. With no change at all, it is all the first.
-    rare = margin if change.value == 0 else min(margin, 300 / items)
-    spread = margin - rare
+    # The margin has a part for the spread of the changes, which falls as 1 / √n and is read off the interval. The rest
+    # is for losses too rare to have shown, and falls as 1 / n.
+    squares = max(0.0, ((change.high - change.low) / 200 * (items + 2) / 2) ** 2 - 2)
+    spread = min(margin, 100 * 1.645 * math.sqrt(squares) / items)
+    rare = margin - spread
     growth = ((spread + math.sqrt(spread**2 + 4 * room * rare)) / (2 * room)) ** 2
     return math.ceil(items * growth)
 

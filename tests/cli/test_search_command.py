@@ -78,7 +78,7 @@ def test_a_full_disk_is_named_and_the_same_command_goes_on(command, checkpoint, 
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as broken:
-        broken.setattr("aim_tune.report.run_files.write_whole", full)
+        broken.setattr("aim_tune.report.run_files.write_together", full)
         status, _, error = command(*words, "--trials", 2)
     assert status == 2 and "Free some space" in error
     monkeypatch.setattr("aim_tune.evaluate.subject.load_model", full)

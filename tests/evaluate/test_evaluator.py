@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from aim_tune import AimConfig, InputError, apply, prepare
-from aim_tune.data import Item, Slice
+from aim_tune.data import Item, Message, Slice
 from aim_tune.data.image import probe_image
 from aim_tune.data.video import probe_video
 from aim_tune.evaluate.outcomes import Judge
@@ -17,7 +17,7 @@ from aim_tune.evaluate.subject import Subject
 from aim_tune.model_files import read_model
 from analytic.cost import Deployment, cost_of
 from analytic.devices import find_device
-from tests.checkpoints import noise_png, noise_video
+from tests.checkpoints import asking, noise_png, noise_video
 from tests.tiny import FAMILIES, IMAGE, VIDEO
 
 VIEW = AimConfig(frames=4)
@@ -29,7 +29,18 @@ def items():
     wide, tall = probe_image(noise_png(0), "wide"), probe_image(noise_png(1, (40, 90)), "tall")
     clip = probe_video(noise_video(2), "clip")
     asked = [((wide,), "Red?"), ((clip,), "What moves?"), ((wide, tall), "2 of them?"), ((), "Hello"), ((wide,), "(a)")]
-    return [Item(str(row), row, media, question, metric="yes-no") for row, (media, question) in enumerate(asked)]
+    turns = [
+        ("system", "Be brief."),
+        ("user", "One:", wide, "\nTwo:", tall),
+        ("assistant", "Yes"),
+        ("user", wide, " So?"),
+    ]
+    return [
+        *(asking(*media, question, row=row, metric="yes-no") for row, (media, question) in enumerate(asked)),
+        Item("5", 5, tuple(Message(role, tuple(parts)) for role, *parts in turns)),
+        asking("First this.", wide, row=6),
+        asking("Or that, which is longer.", wide, "\n\nWell?", row=7),
+    ]
 
 
 def evaluator_of(folder, items):
@@ -37,7 +48,7 @@ def evaluator_of(folder, items):
 
 
 def plain_generate(evaluator, item, config):
-    inputs = prepare(evaluator.prompts.processor, conversation(item.media, item.question), config)
+    inputs = prepare(evaluator.prompts.processor, conversation(item), config)
     with apply(evaluator.model, config):
         return evaluator.model.generate(**inputs, max_new_tokens=1, output_logits=True, return_dict_in_generate=True)
 
@@ -47,6 +58,7 @@ def test_stored_features_in_a_batch_equal_pixels_alone_and_the_costed_counts(che
     evaluator = evaluator_of(checkpoint(family), items)
     for item, answer in zip(items, evaluator.generate(items, CONFIG), strict=True):
         output = plain_generate(evaluator, item, CONFIG)
+        assert torch.equal(evaluator.features.batch([item], VIEW)["input_ids"], output.sequences[:, :-1])
         expected = output.logits[0][0].softmax(dim=0)[answer.tokens[0]]
         torch.testing.assert_close(torch.tensor(answer.probabilities[0]), expected, rtol=1e-3, atol=1e-6)
 
@@ -69,7 +81,7 @@ def test_shared_layers_change_no_outcome_and_save_work(checkpoint, items, family
     together, work = np.array(evaluator.force(free, judges, configs)), evaluator.token_layers
     apart = np.concatenate([evaluator.force(free, judges, [config]) for config in configs], axis=1)
     np.testing.assert_allclose(together, apart, atol=1e-6)
-    assert work < 0.6 * (evaluator.token_layers - work)
+    assert work < 0.65 * (evaluator.token_layers - work)
     # A random model may answer with a media placeholder, which cannot be forced.
     rows = [row for row, judge in enumerate(judges) if not {IMAGE, VIDEO} & set(judge.tokens[:, 0])]
     assert len(rows) > 2
@@ -105,7 +117,7 @@ def test_two_samplings_of_a_video_share_their_frames(checkpoint, items, family, 
 
 
 def test_media_are_encoded_once_across_questions_and_runs(checkpoint, items):
-    asked = [items[0], items[4]]
+    asked = [items[0], items[4], items[6], items[7]]
     for expected in (1, 0):
         evaluator = evaluator_of(checkpoint("llava"), items)
         with patch.object(evaluator.features, "_run_encoder", wraps=evaluator.features._run_encoder) as encoder:
@@ -130,6 +142,12 @@ def test_batches_shrink_until_they_fit(checkpoint, items):
 
 
 def test_items_that_the_model_cannot_take_are_named_together(checkpoint, items):
-    bad = [replace(items[0], question="What is <video>?"), replace(items[1], question="x" * 40_000)]
+    bad = [asking(*items[0].media, "What is <video>?", row=0), asking(*items[1].media, "x" * 40_000)]
     with pytest.raises(InputError, match=r"(?s)row 0: .*placeholder <video>.*row 1: 40,0.. tokens are past"):
         evaluator_of(checkpoint("llava_onevision"), bad)
+
+
+def test_a_prompt_that_the_processor_gets_wrong_is_named(checkpoint, items):
+    mixed = asking(*items[0].media, *items[1].media, "Both?", row=9)
+    with pytest.raises(InputError, match=r"Row 9: .* images and a video"):
+        evaluator_of(checkpoint("smolvlm"), items).generate([mixed], VIEW)

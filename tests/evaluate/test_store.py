@@ -48,3 +48,20 @@ def test_eviction_spares_another_runs_draft_but_not_a_stale_one(monkeypatch):
     os.utime(store.folder / ".stale.part", (0, 0))
     store.put("a", {"x": torch.zeros(1)})
     assert [path.name for path in store.folder.iterdir()] == [".fresh.part"]
+
+
+def test_zeroed_bytes_anywhere_in_an_entry_are_noticed():
+    store = FeatureStore()
+    store.put("a", {"x": torch.full((64,), 1.1)})
+    whole = (path := store.folder / "a.safetensors").read_bytes()
+    for start in range(0, len(whole), 4):
+        path.write_bytes(damaged := whole[:start] + bytes(4) + whole[start + 4 :])
+        assert (store.get("a") is None) == (damaged != whole)
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(monkeypatch, tmp_path, caplog):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("AIM_TUNE_CACHE", str(tmp_path / "file" / "cache"))
+    store = FeatureStore()
+    store.put("a", {"x": torch.ones(1)})
+    assert store.get("a")["x"] == 1 and "Set AIM_TUNE_CACHE" in caplog.text

@@ -15,7 +15,7 @@ from aim_tune.data.video import encode_video, probe_video
 from aim_tune.evaluate import trace
 from aim_tune.evaluate.subject import Subject
 from aim_tune.model_files import read_model
-from tests.checkpoints import noise_png
+from tests.checkpoints import asking, noise_png
 from tests.tiny import FAMILIES, LAYERS
 
 WIDTH, HEIGHT = 96, 48
@@ -27,8 +27,8 @@ def item_of(kind, spot=None):
         image.paste("red", (spot[0] - 6, spot[1] - 6, spot[0] + 6, spot[1] + 6))
     image.save(file := io.BytesIO(), "png")
     if kind == "image":
-        return Item("", 1, (probe_image(file.getvalue(), ""),), "Where?")
-    return Item("", 1, (probe_video(encode_video([image] * 4, image.size, 2), ""),), "Where?")
+        return asking(probe_image(file.getvalue(), ""), "Where?")
+    return asking(probe_video(encode_video([image] * 4, image.size, 2), ""), "Where?")
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_a_spot_in_the_picture_changes_the_token_that_is_drawn_over_it(evaluator
 
 
 def test_groups_average_to_the_merged_tokens_and_survivors_follow_the_schedule(evaluator_of):
-    evaluator, item = evaluator_of("llava"), Item("", 1, (probe_image(noise_png(0), ""),), "What?")
+    evaluator, item = evaluator_of("llava"), asking(probe_image(noise_png(0), ""), "What?")
     (plain,), whole = first_layer_input(evaluator, item, AimConfig())
     (traced,), merged = first_layer_input(evaluator, item, config := AimConfig(0.5, 2, 6))
     columns, survivor, last_layer = map(np.array, (plain.survivor, traced.survivor, traced.last_layer))

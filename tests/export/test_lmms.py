@@ -19,7 +19,7 @@ def lmms_eval(run, folder):
     """Score the run's held-out items as a local task whose right answers are the tuner's own."""
     holdout, rows = load_holdout(run), []
     for number, (item, said) in enumerate(
-        zip(holdout.items, holdout.answers(Result.load(run).chosen.config), strict=True)
+        zip(holdout.items, (each.text for each in holdout.answers[Result.load(run).chosen.config]), strict=True)
     ):
         content, mime_type = media_bytes(item.media[0])
         (path := folder / f"{number}.{mime_type.partition('/')[2]}").write_bytes(content)
@@ -34,7 +34,7 @@ def lmms_eval(run, folder):
         "output_type": "generate_until",
         "doc_to_text": "question",
         "doc_to_target": "answer",
-        "generation_kwargs": {"max_new_tokens": holdout.items[0].max_new_tokens},
+        "generation_kwargs": {"max_new_tokens": holdout.max_new_tokens[0]},
         "metric_list": [{"metric": "exact_match", "aggregation": "mean", "higher_is_better": True}],
     }
     lines = [f"{key}: {json.dumps(value)}" for key, value in task.items()]
@@ -57,7 +57,7 @@ def lmms_eval(run, folder):
 def test_videos_get_the_tuners_answers(run_of, checkpoint, tmp_path):
     run = run_of(checkpoint("qwen2_vl"), "video", ratio=0.5, l1=1, l2=3, floor=0.0, frames=4)
     result, holdout = Result.load(run), load_holdout(run)
-    assert holdout.answers(result.chosen.config) != holdout.answers(result.baseline.config)  # or both would pass
+    assert holdout.answers[result.chosen.config] != holdout.answers[result.baseline.config]  # or both would pass
     assert lmms_eval(run, tmp_path) == 1
 
 

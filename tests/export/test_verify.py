@@ -1,6 +1,7 @@
 """`aim-tune verify`, against a stand-in server that can be wrong in each way."""
 
 import json
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ from aim_tune import Result, prepare
 from aim_tune.evaluate.prompts import conversation
 from aim_tune.export.write import export_run
 from aim_tune.search.holdout import load_holdout
-from aim_tune.verify.client import user_message
+from aim_tune.verify.client import media_part
 from aim_tune.verify.tokens import expectations
 from tests.export.servers import free_port
 from tests.tiny import VIDEO
@@ -30,12 +31,12 @@ def run(run_of, checkpoint):
 def server(run):
     """By default, vLLM with the run's export."""
     holdout = load_holdout(run)
-    asked = [json.dumps(user_message(item.media, item.question)) for item in holdout.items]
+    asked = [json.dumps(item.chat(media_part)) for item in holdout.items]
     state = SimpleNamespace(
         owner="vllm",
         visual=IMAGE_TOKENS // 2,
         fingerprint=export_run(run).manifest.id,
-        answers=dict(zip(asked, holdout.answers(Result.load(run).chosen.config), strict=True)),
+        answers=dict(zip(asked, (each.text for each in holdout.answers[Result.load(run).chosen.config]), strict=True)),
         probe=None,
         status=200,
         hangs=False,
@@ -118,6 +119,25 @@ def test_a_transformers_export_is_judged_by_its_layers(run, server, command, vis
     assert command("verify", run, "--url", server.url)[0] == code
 
 
+def test_a_server_that_always_gives_one_answer_fails_whatever_share_it_gets_right(run, server, command):
+    assert len(set(server.answers.values())) > 1
+    server.answers = dict.fromkeys(server.answers, next(iter(server.answers.values())))
+    code, output, _ = command("verify", run, "--url", server.url, "--min-agreement", 1)
+    assert code == 1 and "one answer to everything" in output
+
+
+def test_all_of_a_fenced_answer_is_compared(run, server, command, tmp_path):
+    folder = shutil.copytree(run, tmp_path / "run")
+    stored, texts = json.loads((folder / "holdout.json").read_text()), [f'```json\n{{"c": {n}}}\n```' for n in range(6)]
+    for each in stored["answers"]:
+        each["texts"] = texts
+    (folder / "holdout.json").write_text(json.dumps(stored))
+    for served, expected in ((texts, (0, 100)), (texts[:1] * 6, (1, pytest.approx(100 / 6)))):
+        server.answers = dict(zip(server.answers, served, strict=True))
+        code, output, _ = command("verify", folder, "--url", server.url, "--json")
+        assert (code, json.loads(output)["agreement"]) == expected
+
+
 def test_only_our_own_variable_gives_the_key_and_it_is_never_shown(run, server, command, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "for-another-service")
     command("verify", run, "--url", server.url)
@@ -153,7 +173,7 @@ def test_a_video_is_expected_to_give_the_tokens_of_the_real_processor(run_of, ch
     folder = run_of(checkpoint("qwen3_vl"), "video", ratio=0.5, frames=frames, target="vllm")
     result, item = Result.load(folder), load_holdout(folder).items[0]
     processor = hf.AutoProcessor.from_pretrained(checkpoint("qwen3_vl"))
-    ids = prepare(processor, conversation(item.media, item.question), result.chosen.config)["input_ids"]
+    ids = prepare(processor, conversation(item), result.chosen.config)["input_ids"]
     assert {each.visual for each in expectations(item, result.chosen.config, result.costing)} == {
         int((ids == VIDEO).sum())
     }

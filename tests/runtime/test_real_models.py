@@ -29,7 +29,7 @@ def test_real_weights_keep_the_contract_and_their_answers(name, kind, view, dtyp
     evaluator = Subject.of(read_model(name), data, unreduced, dtype).measurements().evaluator
     model, item = evaluator.model, data.items[0]
     inputs = evaluator.features.batch([item], unreduced)
-    plain = prepare(evaluator.prompts.processor, conversation(item.media, item.question), config)
+    plain = prepare(evaluator.prompts.processor, conversation(item), config)
     assert inputs["input_ids"].tolist() == plain["input_ids"].tolist()
 
     with torch.inference_mode():

@@ -54,7 +54,7 @@ def test_the_reported_score_is_generates_on_items_that_the_search_never_saw(run,
     again = evaluate_setting(checkpoint("qwen2_vl"), config, replace(data, items=held), dtype="float32")
     assert again.agreement == next(p for p in run.trials if p.config == config).holdout.agreement
     kept = load_holdout(folder)
-    assert set(kept.items) == set(held) and len(kept.answers(config)) == 24
+    assert set(kept.items) == set(held) and len(kept.answers[config]) == 24
     assert (run.measure, run.chosen.accuracy, run.chosen.basis) == ("agreement", None, "holdout")
     assert run.chosen.agreement == run.chosen.holdout.agreement
 
@@ -131,7 +131,9 @@ def test_select_prices_again_and_owns_up_to_unconfirmed_points(run):
 
 def test_max_drop_on_a_small_slice_keeps_the_unreduced_model(search):
     run = search(budget=Budget(max_drop=1))
-    assert run.chosen.config == AimConfig() and all(point.holdout for point in run.front)
+    assert run.chosen.config == AimConfig() and all(point.is_contender for point in run.front[:-1])
+    confirmed = sorted((point for point in run.trials[1:] if point.holdout), key=lambda point: point.loss)
+    assert [point.holdout.agreement < 99 for point in confirmed] == [False] * (len(confirmed) - 1) + [True]
 
 
 def test_no_reduction_wins_where_reducing_costs_more_time_than_it_saves(search):
