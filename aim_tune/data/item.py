@@ -1,14 +1,18 @@
 """Validation items, and a slice of them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from aim_tune.data.custom_metric import CustomMetric
 from aim_tune.data.media import Media, joint_digest
-from aim_tune.data.metrics import METRICS, Metric
+from aim_tune.data.metrics import AUTO, METRICS, PROSE, Metric, metric_for_label, metric_for_output
+from aim_tune.data.scoring.kinds import label_text
+from aim_tune.data.scoring.task import Task
 from aim_tune.data.scoring.unwrap import after_reasoning
+from analytic.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Item:
     """Empty without labels. For multiple choice, the letter of the right option."""
     options: tuple[str, ...] = ()
     category: str = ""
-    metric: str = "exact"
+    metric: str = AUTO
     custom: CustomMetric | None = field(default=None, repr=False)
 
     @cached_property
@@ -63,42 +67,78 @@ class Item:
 
     def score(self, output: str) -> Score:
         """An item with no labels scores 0, but still tells whether the output could be read."""
-        if self.custom and self.answers:
-            value = self.custom(output, self.answers)
+        if not self.answers:
+            return Score(0.0, metric_for_output(self.metric, output).read(output, self._task) is not None)
+        if self.custom:
+            value = self._custom_score(output, self.answers)
             return Score(value or 0.0, value is not None)
-        answer = self._read(output)
-        if answer is None or not self.answers:
-            return Score(0.0, answer is not None)
-        return Score(self._rules.credit(answer, self._labels), True)
+        if self.metric not in METRICS:
+            raise InputError(f"Item {self.id} is scored by {self.metric}, which is not loaded. Pass it as --metric.")
+        credits = []
+        for metric, labels in self._labels().items():
+            if (answer := metric.read(output, self._task)) is not None:
+                credits.append(metric.credit(answer, labels) if labels else 0.0)
+        return Score(max(credits, default=0.0), bool(credits))
 
     def agreement(self, output: str, reference: str) -> float | None:
         """The score of `output` with the unreduced model's `reference` as the label. None if neither has an answer."""
-        first, second = self._read(output), self._read(reference)
-        if first is None or second is None:
-            return None if first is None and second is None else 0.0
-        return self._rules.credit(first, [second])
+        if self.custom:
+            # A user's function is written for their labels, and may fail on a sentence in the place of one.
+            with suppress(InputError):
+                return self._custom_agreement(output, reference)
+        metric = self._metric_for(reference)
+        answer, expected = metric.read(output, self._task), metric.read(reference, self._task)
+        if answer is None or expected is None:
+            return None if answer is None and expected is None else 0.0
+        return metric.credit(answer, [expected])
 
     def is_prose(self, reference: str) -> bool:
         """Whether agreement with `reference` is a graded similarity of text."""
-        return self._rules is METRICS["free-form"]
+        return not self.custom and self._metric_for(reference) is PROSE
 
     @property
     def chance(self) -> float:
         """The score of guessing blindly."""
         if self.metric == "choice":
             return max(1, len(self.answers)) / len(self.options)
-        return 0.5 if self.metric == "yes-no" else 0.0
-
-    @property
-    def _rules(self) -> Metric:
-        return METRICS["free-form" if self.custom else self.metric]
+        is_yes_no = self.metric == "yes-no" or (
+            self.metric.startswith(AUTO) and list(self._labels()) == [metric_for_label("yes-no", "")]
+        )
+        return 0.5 if is_yes_no else 0.0
 
     @cached_property
-    def _labels(self) -> list[Any]:
-        return [self._read(answer) for answer in self.answers]
+    def _task(self) -> Task:
+        return Task(self.question, self.options, tuple(map(label_text, self.answers)))
 
-    def _read(self, output: str) -> Any:
-        return self._rules.read(after_reasoning(output), self.options)
+    def _labels(self) -> dict[Metric, list[Any]]:
+        """The values of the labels, by the metric that reads them. Under "auto" they may be of several kinds."""
+        values: dict[Metric, list[Any]] = {}
+        for answer in self.answers:
+            metric = metric_for_label(self.metric, answer)
+            values.setdefault(metric, [])
+            if (value := metric.read_label(answer, self._task)) is not None:
+                values[metric].append(value)
+        return values
+
+    def _metric_for(self, reference: str) -> Metric:
+        if not self.answers:
+            return metric_for_output(self.metric, reference)
+        metrics = list(self._labels())
+        return next((metric for metric in metrics if metric.read(reference, self._task) is not None), metrics[0])
+
+    def _custom_score(self, output: str, answers: tuple[str, ...]) -> float | None:
+        answer = after_reasoning(output)
+        return self.custom(answer, answers) if self.custom and answer else None
+
+    def _custom_agreement(self, output: str, reference: str) -> float | None:
+        expected = after_reasoning(reference)
+        labels = self.answers or (expected,)
+        unread = [self._custom_score(text, labels) is None for text in (output, reference)]
+        if any(unread):
+            return None if all(unread) else 0.0
+        if after_reasoning(output) == expected:
+            return 1.0
+        return self._custom_score(output, (expected,)) or 0.0
 
 
 @dataclass(frozen=True)

@@ -1,72 +1,91 @@
-"""The table of metrics: how each asks for an answer, reads one, and credits it."""
+"""The table of metrics: how each reads a label, finds an answer in an output, and credits it."""
 
-from collections import Counter
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
-from aim_tune.data import answers
+from aim_tune.data.scoring import boxes, dates, fields, numbers, options, phrases, prose, published, yes_no
+from aim_tune.data.scoring.kinds import kind_of, kind_of_output, label_text
+from aim_tune.data.scoring.task import Task
+from aim_tune.data.scoring.unwrap import statements, unwrap
 
-SHORT_ANSWER = "\nAnswer the question using a single word or phrase."
-RELAXED_TOLERANCE = 0.05
-
-
-def _any_equal(answer: Any, labels: Sequence[Any]) -> float:
-    return float(answer in labels)
+Credit = Callable[[Any, Sequence[Any]], float]
 
 
-def _vqa_accuracy(answer: str, labels: Sequence[str]) -> float:
-    """min(1, matches / 3), averaged over the ways to leave one of the labels out."""
-    if len(labels) < 4:  # too few for three to agree once one is left out
-        return _any_equal(answer, labels)
-    matches = labels.count(answer)
-    return sum(min(3, matches - (label == answer)) for label in labels) / (3 * len(labels))
-
-
-def _relaxed_accuracy(answer: float | str, labels: Sequence[float | str]) -> float:
-    if isinstance(answer, str):
-        return _any_equal(answer, labels)
-    numbers = (label for label in labels if isinstance(label, float))
-    return float(
-        any(abs(answer - label) / abs(label) <= RELAXED_TOLERANCE if label else not answer for label in numbers)
-    )
-
-
-def _word_f1(answer: str, labels: Sequence[str | None]) -> float:
-    said = Counter(answer.split())
-    wanted = (Counter((label or "").split()) for label in labels)
-    return max(2 * (said & label).total() / (said.total() + label.total()) for label in wanted)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Metric:
     summary: str
-    read: Callable[[str, tuple[str, ...]], Any]
-    """An output or a label, and the item's options, to a value that can be compared; None if there is none."""
-    credit: Callable[[Any, Sequence[Any]], float]
-    instruction: str
-    """With what joins it to the question: a space for yes or no, as in MME, and else a new line, as in LLaVA."""
-    max_new_tokens: int
+    find: Callable[[str, Task], Any]
+    """The answer in an unwrapped text, as a value that can be compared. None if there is none."""
+    credit: Credit
+    """From 0 to 1, for an answer and the values of the labels."""
+    reads_whole: bool = False
+    """Whether the answer is all of the text, and not a short value that is stated somewhere in it."""
+
+    def read(self, output: str, task: Task) -> Any:
+        return _read(self, output, task)
+
+    def read_label(self, label: str, task: Task) -> Any:
+        return _read(self, label, task._replace(labels=(label_text(label),)))
 
 
-def _open(read: Callable[[str], Any]) -> Callable[[str, tuple[str, ...]], Any]:
-    return lambda output, _options: read(output)
+@lru_cache(maxsize=2**12)
+def _read(metric: Metric, output: str, task: Task) -> Any:
+    text = unwrap(output)
+    for statement in [text] if metric.reads_whole else statements(text):
+        if statement and (answer := metric.find(statement, task)) is not None:
+            return answer
+    return None
 
 
-METRICS = {
-    "choice": Metric(
-        "multiple choice",
-        answers.read_choice,
-        _any_equal,
-        "\nAnswer with the option's letter from the given choices directly.",
-        16,
-    ),
-    "yes-no": Metric("yes or no", _open(answers.read_yes_no), _any_equal, " Answer yes or no.", 8),
-    "count": Metric("the first number, exactly", _open(answers.read_count), _any_equal, "\nAnswer with a number.", 12),
-    "exact": Metric("normalised exact match", _open(answers.read_short_text), _any_equal, SHORT_ANSWER, 16),
-    "vqa": Metric("VQA's ten-answer accuracy", _open(answers.read_vqa), _vqa_accuracy, SHORT_ANSWER, 16),
+def _best(compare: Callable[..., float], **settings: Any) -> Credit:
+    """Credit for the label that suits the answer best."""
+    return lambda answer, labels: float(max(map(partial(compare, answer, **settings), labels)))
+
+
+_EQUAL = _best(operator.eq)
+_ORDERS = {"dmy": "day first", "mdy": "month first"}
+
+_BY_KIND = {
+    "choice": Metric("multiple choice", options.read_choice, _EQUAL),
+    "yes-no": Metric("yes or no", yes_no.read_yes_no, _EQUAL),
+    "count": Metric("whole numbers, by value", numbers.read_number, _best(numbers.same_number)),
+    "number": Metric("numbers and amounts, by value", numbers.read_number, _best(numbers.same_number)),
+    "date": Metric("dates, in which 03/06 can be either day", dates.read_date, _best(dates.same_date)),
+    **{
+        f"date-{order}": Metric(f"dates, {words}", dates.read_date, _best(dates.same_date, order=order))
+        for order, words in _ORDERS.items()
+    },
+    "json": Metric("JSON, field by field", fields.read_json, _best(fields.field_accuracy), reads_whole=True),
+    "box": Metric("boxes, by overlap", boxes.read_box, _best(boxes.overlap), reads_whole=True),
+    "exact": Metric("short text, but for case and punctuation", phrases.read_phrase, _EQUAL),
+    "free-form": Metric("text, by graded similarity", prose.read_prose, _best(prose.similarity), reads_whole=True),
+    "vqa": Metric("VQA's ten-answer accuracy", published.read_vqa, published.vqa_accuracy, reads_whole=True),
     "relaxed": Metric(
-        "ChartQA's, numbers within 5%", _open(answers.read_quantity), _relaxed_accuracy, SHORT_ANSWER, 16
+        "ChartQA's, numbers within 5%", published.read_relaxed, published.relaxed_accuracy, reads_whole=True
     ),
-    "free-form": Metric("word F1 with the reference", _open(answers.read_text), _word_f1, "", 64),
 }
+
+AUTO = "auto"
+METRICS = {name: metric.summary for name, metric in _BY_KIND.items()}
+"""Every name that an item's metric can have, with a few words on it."""
+METRICS[AUTO] = "each answer by its kind"
+METRICS |= {f"{AUTO}-{order}": f"each answer by its kind, dates {words}" for order, words in _ORDERS.items()}
+PROSE = _BY_KIND["free-form"]
+
+
+def metric_for_label(name: str, label: str) -> Metric:
+    """The metric of this name, or under "auto" the one for the label's kind."""
+    return _BY_KIND.get(name) or _of_kind(kind_of(label_text(label)), name)
+
+
+def metric_for_output(name: str, output: str) -> Metric:
+    """The same, where a model's output stands in for the label."""
+    return _BY_KIND.get(name) or _of_kind(kind_of_output(unwrap(output)), name)
+
+
+def _of_kind(kind: str, name: str) -> Metric:
+    order = name.removeprefix(AUTO)
+    return _BY_KIND.get(kind + order) or _BY_KIND[kind]

@@ -1,0 +1,61 @@
+"""Yes or no, said outright or by a sentence that affirms or denies what was asked."""
+
+import regex
+
+from aim_tune.data.scoring.numbers import read_number
+from aim_tune.data.scoring.task import Task
+from aim_tune.data.scoring.unwrap import before_doubt
+from aim_tune.data.scoring.vocabulary import DENIALS, NO, YES
+from aim_tune.data.scoring.words import clauses, is_sentence, relevance, sentences, stem, topic, words
+
+CODES = {"1": "yes", "0": "no", "1.0": "yes", "0.0": "no", "y": "yes", "n": "no"}
+"""Labels that mean yes or no only in a file that has no others."""
+
+_OPENING = regex.compile(r"\W*([\p{L}\p{M}]+)\s*(?:[^\w\s'/]|\n|$)")
+_BOTH = regex.compile(r"\W*(?:yes\W*(?:or|and)?\W*no|no\W*(?:or|and)?\W*yes)\b(?! \p{L})", regex.IGNORECASE)
+
+
+def whole_yes_no(text: str) -> str | None:
+    word = text.strip(".!。 ").lower()
+    if word in YES:
+        return "yes"
+    return "no" if word in NO else None
+
+
+def yes_no_label(text: str) -> str | None:
+    return CODES.get(text.lower()) or opening_verdict(text)
+
+
+def opening_verdict(text: str) -> str | None:
+    """The yes or no that stands by itself at the start of a text: "No, it is red", but not "No parking"."""
+    opening = _OPENING.match(text)
+    return whole_yes_no(opening[1]) if opening and not _BOTH.match(text) else None
+
+
+def read_yes_no(text: str, task: Task) -> str | None:
+    text = before_doubt(text)
+    if _BOTH.match(text):
+        return None
+    if verdict := opening_verdict(text) or CODES.get(text.lower().removesuffix(".")):
+        return verdict
+    said = words(text)
+    if said[:1] == ("yes",) or said[-1:] == ("yes",):
+        return "yes"
+    # Labels of 0 and 1 may be counts after all.
+    if task.labels and task.labels[0][:1].isdigit() and (count := read_number(text, task)):
+        return CODES.get(str(int(count.value)), str(count.value)) if count.value % 1 == 0 else str(count.value)
+    return _statement(text, task.question)
+
+
+def _statement(text: str, question: str) -> str | None:
+    """By the clause that is nearest to the question. One that affirms something else ("It is blue") says neither."""
+    opening = " ".join(sentences(text)[:3])
+    parts = [opening[start:end] for start, end in clauses(opening)]
+    said = words(max(parts, key=lambda part: (relevance(part, question), is_sentence(words(part))), default=""))
+    if not DENIALS.isdisjoint(said) and said != ("nothing",):
+        return "no"
+    asked = topic(question)
+    repeats_question = not asked or asked[-1] in map(stem, said)
+    if said in (("it", "is"), ("there", "is"), ("there", "are"), ("it", "does"), ("they", "are")):
+        return "yes"
+    return "yes" if repeats_question and (is_sentence(said) or len(said) > 2) else None
