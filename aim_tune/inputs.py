@@ -1,16 +1,18 @@
 """Turn a conversation into model inputs, with a config's frames and image size."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
+from transformers.image_utils import SizeDict
 from transformers.video_utils import VideoMetadata
 
 from aim_tune.config import AimConfig
 from aim_tune.data import Media, frame_indices, load_frames_at, load_image
-from aim_tune.data.image import probe_image
+from aim_tune.data.image import probe_images
 from aim_tune.data.video import probe_video
 from analytic.errors import InputError
 from analytic.geometry import shrunk
@@ -21,20 +23,19 @@ Messages = Sequence[Mapping[str, Any]]
 VIDEO_FRAMES = 32
 FRAMES_AS_IMAGES = 8
 
+# Their first step is to scale an image to a fixed size, whatever else is in the prompt.
+_SCALE_FIRST = ("Idefics3", "SmolVLM", "CLIP", "Siglip", "Gemma3")
+
 
 def prepare(processor: Any, messages: Messages, config: AimConfig) -> Any:
     """The inputs for `model.generate` that the tuner would give it, for one conversation in chat format.
 
-    An image is a path, bytes or a PIL image, and a video is a path or bytes. URLs are not fetched.
+    An image is a path, bytes or a PIL image, and a video is a path or bytes. A PDF or TIFF file gives an image for
+    each of its pages. URLs are not fetched.
     """
     options: dict[str, Any] = {}
-    tiles = hasattr(processor.image_processor, "max_image_size")
-    if tiles and config.image_size:  # Idefics3 scales every image to its own longest edge, up as well as down.
-        options["images_kwargs"] = {"size": {"longest_edge": config.image_size}}
+    sizing = _Sizing(processor.image_processor, config.image_size)
     clips: list[VideoMetadata] = []
-
-    def fitted(image: Image.Image) -> Image.Image:
-        return image if tiles else _shrink(image, config.image_size)
 
     def parts(part: Mapping[str, Any]) -> list[Mapping[str, Any]]:
         kind = part["type"]
@@ -42,22 +43,25 @@ def prepare(processor: Any, messages: Messages, config: AimConfig) -> Any:
             return [part]
         source = part.get(kind, part.get("path", part.get("url")))
         if isinstance(source, Image.Image):
-            return [{"type": "image", "image": fitted(source)}]
-        media = source if isinstance(source, Media) else _probe(kind, source)
+            return [{"type": "image", "image": sizing.fit(source)}]
+        found = (source,) if isinstance(source, Media) else _probe(kind, source)
         if kind == "image":
-            return [{"type": "image", "image": fitted(load_image(media))}]
-        clip = load_frames_at(media, sampled_frames(processor, media, config.frames))
+            return [{"type": "image", "image": sizing.fit(load_image(page))} for page in found]
+        (video,) = found
+        indices = sampled_frames(processor, video, config.frames)
         if not takes_video(processor):
-            return [{"type": "image", "image": fitted(frame)} for frame in clip.frames]
-        clips.append(VideoMetadata(media.frame_count, clip.fps, duration=clip.duration, frames_indices=clip.indices))
-        pixels = [np.asarray(_shrink(frame, config.image_size)) for frame in clip.frames]
-        return [{"type": "video", "video": np.stack(pixels)}]
+            return [{"type": "image", "image": frame} for frame in load_frames_at(video, indices, sizing.fit).frames]
+        clip = load_frames_at(video, indices, partial(_shrink, image_size=config.image_size))
+        clips.append(VideoMetadata(video.frame_count, clip.fps, duration=clip.duration, frames_indices=clip.indices))
+        return [{"type": "video", "video": np.stack([np.asarray(frame) for frame in clip.frames])}]
 
     loaded = []
     for message in messages:
         content = message["content"]
         content = [{"type": "text", "text": content}] if isinstance(content, str) else content
         loaded.append({**message, "content": [each for part in content for each in parts(part)]})
+    if sizing.scales_first and any(part["type"] == "image" for message in loaded for part in message["content"]):
+        options["images_kwargs"] = {"do_resize": False}
     if clips:
         options |= {"video_metadata": clips, "do_sample_frames": False}
     return chat(processor, loaded, tokenize=True, return_dict=True, return_tensors="pt", processor_kwargs=options)
@@ -86,15 +90,41 @@ def sampled_frames(processor: Any, video: Media, frames: int | None) -> list[int
     return sorted({int(index) for index in sampler.sample_frames(metadata)})
 
 
+class _Sizing:
+    """Brings each image to its final size as it is read, so that a prompt's originals are never held together.
+
+    Where the processor would begin by scaling, its own code does that here, which gives the same pixels.
+    """
+
+    def __init__(self, image_processor: Any, image_size: int | None) -> None:
+        self._processor, self._image_size = image_processor, image_size
+        family = type(image_processor).__name__.partition("ImageProcessor")[0]
+        crops_original = getattr(image_processor, "do_pan_and_scan", False)
+        self.scales_first = family in _SCALE_FIRST and image_processor.do_resize and not crops_original
+
+    def fit(self, image: Image.Image) -> Image.Image:
+        size = self._processor.size
+        if self._image_size and hasattr(self._processor, "max_image_size"):
+            size = SizeDict(longest_edge=self._image_size)  # Idefics3 scales to its longest edge, up as well as down
+        else:
+            image = _shrink(image, self._image_size)
+        if not self.scales_first:
+            return image
+        pixels = self._processor.process_image(image, do_convert_rgb=True)  # (channels, height, width)
+        scaled = self._processor.resize(pixels, size, resample=self._processor.resample)
+        return Image.fromarray(np.asarray(scaled).transpose(1, 2, 0))
+
+
 def _shrink(image: Image.Image, image_size: int | None) -> Image.Image:
     size = shrunk(*image.size, image_size)
     return image if size == image.size else image.resize(size, Image.Resampling.BICUBIC)
 
 
-def _probe(kind: str, source: Any) -> Media:
-    probe = probe_image if kind == "image" else probe_video
+def _probe(kind: str, source: Any) -> tuple[Media, ...]:
     if isinstance(source, bytes):
-        return probe(source, f"the {kind}")
-    if not isinstance(source, str | Path) or not Path(source).exists():
+        name = f"the {kind}"
+    elif isinstance(source, str | Path) and Path(source).exists():
+        name, source = str(source), Path(source)
+    else:
         raise InputError(f"There is no {kind} file at {str(source)[:200]!r}. Give a local path or the file's bytes.")
-    return probe(Path(source), str(source))
+    return probe_images(source, name) if kind == "image" else (probe_video(source, name),)

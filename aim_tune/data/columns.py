@@ -52,6 +52,7 @@ _MEDIA_OF_LAST_RESORT = {
 }
 _OPTION_COLUMN = re.compile(r"(?:(?:option|choice|opt)_?)?([a-z])|(?:a|option|choice|opt)_?(\d\d?)")
 _IMAGE_COLUMN = re.compile(r"image_?(\d\d?)")
+_VIDEO_COLUMN = re.compile(r"video_?(\d\d?)")
 
 
 @lru_cache(maxsize=4096)
@@ -66,9 +67,13 @@ class Layout:
     roles: Mapping[str, tuple[str, ...]]
     first_option: int | None = None
     """The number of the first option's column: 0 for NExT-QA's a0, 1 for option1."""
+    has_several_videos: bool = False
+    """Whether the video columns (video_1, video_2…) are all used."""
 
     def cell(self, cells: Mapping[str, object], role: str) -> object:
-        """The first cell of that role that is not empty."""
+        """The first cell of that role that is not empty, or the list of a row's several videos."""
+        if role == "video" and self.has_several_videos:
+            return [cells[name] for name in self.roles[role]]
         for name in self.roles.get(role, ()):
             if cells[name] is not None and cells[name] != "":
                 return cells[name]
@@ -88,16 +93,20 @@ class Columns:
                 raise InputError(f"--column {pair} is not ROLE=COLUMN with one of the roles {', '.join(NAMES)}.")
             self._chosen[plain_name(role)] = tuple(plain_name(name) for name in names.split(",") if name.strip())
         self._claimed = {name for names in self._chosen.values() for name in names}
+        self.paths = sorted(name for name in self._claimed if "." in name)
+        """The chosen names that may lead into a cell, such as data.image."""
 
     def knows(self, name: str) -> bool:
         name = plain_name(name)
         listed = name in self._claimed or any(name in names for names in _NAMES.values())
-        return listed or name in _MEDIA_OF_LAST_RESORT or bool(_OPTION_COLUMN.fullmatch(name))
+        is_numbered = any(pattern.fullmatch(name) for pattern in (_OPTION_COLUMN, _IMAGE_COLUMN, _VIDEO_COLUMN))
+        return listed or name in _MEDIA_OF_LAST_RESORT or is_numbered
 
     def is_essential(self, name: str) -> bool:
         """Whether a column of this name holds questions or media."""
         name = plain_name(name)
-        return name in self._claimed or any(name in _NAMES[role] for role in ("question", "messages", *MEDIA_ROLES))
+        is_chosen = name in self._claimed or any(path.startswith(f"{name}.") for path in self.paths)
+        return is_chosen or any(name in _NAMES[role] for role in ("question", "messages", *MEDIA_ROLES))
 
     def layout(self, names: Collection[str]) -> Layout:
         key = tuple(names)
@@ -126,12 +135,18 @@ class Columns:
         for role in roles.keys() - {*MEDIA_ROLES, "answer"}:
             del roles[role][1:]
         roles["answer"] = roles["answer"][: 2 if "answers" in free else 1]
+        # Beside a label, "output" is what some model said. Beside only a question, it is the label, as in Alpaca.
+        is_asked = roles["question"] or self._chosen.get("question") or self.has_prompt
+        if "output" in free and is_asked and not any(roles[role] for role in ANSWER_ROLES):
+            roles["answer"] = [free["output"]]
 
         first_option = None
         if not roles["options"] and "options" not in self._chosen:
             roles["options"], first_option = _series(free, _OPTION_COLUMN, at_least=2)
         if not roles["image"]:
             roles["images"], _ = _series(free, _IMAGE_COLUMN, at_least=1)
+        numbered_videos = [] if roles["video"] else _series(free, _VIDEO_COLUMN, at_least=1)[0]
+        roles["video"] = roles["video"] or numbered_videos
         if not any(roles.get(role) for role in MEDIA_ROLES):
             # In a request log, "url" is the endpoint.
             for name in [n for n in _MEDIA_OF_LAST_RESORT if n in free and not (n == "url" and roles["messages"])][:1]:
@@ -147,7 +162,8 @@ class Columns:
             roles["images"] = roles.pop("image")
         if not (roles["video"] or roles["media"]):
             roles["start"] = roles["end"] = []
-        return Layout({role: tuple(found) for role, found in roles.items() if found}, first_option)
+        has_several_videos = len(roles["video"]) > 1 and bool(numbered_videos or self._chosen.get("video"))
+        return Layout({role: tuple(found) for role, found in roles.items() if found}, first_option, has_several_videos)
 
 
 def _series(names: Mapping[str, str], pattern: re.Pattern[str], at_least: int) -> tuple[list[str], int | None]:

@@ -58,7 +58,8 @@ class _FrameFolder:
     mime_type = "video/mp4"
 
     def __init__(self, folder: Path, name: str) -> None:
-        images = (path for path in folder.iterdir() if kind_of(path.name) == "image" and not path.name.startswith("."))
+        images = [path for path in folder.iterdir() if kind_of(path.name) == "image" and path.suffix.lower() != ".pdf"]
+        images = [path for path in images if not path.name.startswith(".")]
         self._paths = sorted(images, key=lambda path: (len(path.name), path.name))  # 9.jpg comes before 10.jpg
         if not self._paths:
             raise InputError(f"{name} is a folder with no frames in it")
@@ -80,6 +81,14 @@ class _VideoFile:
         check_pixels(self._stream.width, self._stream.height, name)
         self._stream.thread_type = "AUTO"
         self._stamps, self._keyframes = self._indexed_stamps() or self._scanned_stamps()
+        # These containers stamp frames in the order that they are stored, which B-frames make differ from the order
+        # of showing. FFmpeg repairs that only for older codecs, so such frames are counted from the first.
+        codec = self._stream.codec_context
+        self._counts_frames = (
+            container.format.name in ("avi", "asf") and codec.name in ("h264", "hevc") and codec.has_b_frames
+        )
+        if self._counts_frames:
+            self._keyframes = self._keyframes[:1]
         self.seconds = (self._stamps - self._stamps[0]) * float(self._stream.time_base or 1)
         self.mime_type = _MIME_TYPES[container.format.name.split(",")[0]]
 
@@ -104,11 +113,18 @@ class _VideoFile:
         for earlier in (keyframe, keyframe - 1, keyframe - 4, -1):
             self._container.seek(int(self._keyframes[earlier]) if earlier >= 0 else 0, stream=self._stream)
             decoded = self._container.decode(self._stream)
+            if self._counts_frames:
+                decoded = self._restamped(decoded)
             first = next(decoded, None)
             if first is not None and ((first.pts or 0) <= stamp or earlier < 0):
                 yield first
                 yield from decoded
                 return
+
+    def _restamped(self, decoded: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+        for frame, stamp in zip(decoded, self._stamps.tolist(), strict=False):
+            frame.pts = stamp
+            yield frame
 
     def _indexed_stamps(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The timestamps of all frames and of the keyframes, from the header of an MP4 file with a constant rate.

@@ -128,9 +128,9 @@ def _open(source: Source) -> Image.Image:
     formats: tuple[str, ...] = _FORMATS
     header = first_bytes(source, 32)
     if header[4:8] == b"ftyp" and any(brand in header for brand in _HEIF_BRANDS):
-        import pi_heif  # late, so that a server needs it only for such a file
+        import pillow_heif  # late, so that a server needs it only for such a file
 
-        pi_heif.register_heif_opener()
+        pillow_heif.register_heif_opener()
         formats = ("HEIF",)
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         return Image.open(as_file(source), formats=formats)

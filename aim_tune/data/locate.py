@@ -10,13 +10,14 @@ from functools import cached_property
 from http.client import HTTPException
 from pathlib import Path, PurePosixPath
 from typing import Any
+from urllib.parse import unquote
 from urllib.request import url2pathname, urlopen
 
 from aim_tune.data.cells import text_of
 from aim_tune.data.files.sources import media_under
 from aim_tune.data.image import probe_images
 from aim_tune.data.limits import MAX_DOWNLOAD_BYTES
-from aim_tune.data.media import SUFFIXES, Kind, Media, Source, Span, kind_of
+from aim_tune.data.media import HEIF_SUFFIXES, SUFFIXES, Kind, Media, Source, Span, kind_of
 from aim_tune.data.video import probe_video
 from analytic.errors import InputError
 
@@ -35,6 +36,8 @@ _USUAL_FOLDERS = (
 )
 _BASE64 = re.compile(r"data:|(?:/9j/|iVBORw0K|R0lGOD|UklGR|Qk|SUkq|TU0A|JVBERi0|AAAA)[A-Za-z0-9+/=\s]{40}")
 _COCO_NAME = re.compile(r"(?:coco_[a-z]+\d{4}_)?(\d{12})")
+_ACTIVITYNET_NAME = re.compile(r"v_([\w-]{11})")
+_LABEL_STUDIO_FILES = "/data/local-files/?d="
 _TIMEOUT_SECONDS = 30
 
 
@@ -91,6 +94,8 @@ class Locator:
             return shown, name
         if name.lower().startswith("file://"):
             name = url2pathname(name[len("file://") :].removeprefix("localhost"))
+        if name.startswith(_LABEL_STUDIO_FILES):
+            name = "/" + unquote(name.removeprefix(_LABEL_STUDIO_FILES))
         return name, self._find(name.replace("\\", "/"), role, item_id)
 
     def _find(self, name: str, role: str, item_id: str) -> Path:
@@ -107,6 +112,8 @@ class Locator:
         matches = matches or self._search(PurePosixPath(_folded(name)), kinds)
         if not matches:
             raise InputError(f"{name[:200]} is not in {self._root}; --media-dir says where the media are")
+        # A document or a phone's photo often lies beside a copy made for the model, and that is the one meant.
+        matches = [path for path in matches if path.suffix.lower() not in (".pdf", *HEIF_SUFFIXES)] or matches
         if len(matches) > 1:
             raise InputError(
                 f"{name} could be {matches[0]} or {matches[1]}; give a fuller path or a closer --media-dir"
@@ -127,12 +134,17 @@ class Locator:
 
     @cached_property
     def _index(self) -> dict[str, list[Path]]:
-        """Files by name, by name without its extension, and by COCO image id."""
+        """Files by name, by name without its extension, and by the id in a COCO or ActivityNet name."""
         index = defaultdict(list)
         beside = (path for path in self._root.iterdir() if kind_of(path.name))
         for path in dict.fromkeys([*beside, *(path for folder in self._searched for path in media_under(folder))]):
-            coco = _COCO_NAME.fullmatch(stem := _folded(path.stem))
-            for key in {_folded(path.name), stem, str(int(coco[1])) if coco else stem}:
+            stem = _folded(path.stem)
+            keys = {_folded(path.name), stem}
+            if coco := _COCO_NAME.fullmatch(stem):
+                keys.add(str(int(coco[1])))
+            if activitynet := _ACTIVITYNET_NAME.fullmatch(stem):
+                keys.add(activitynet[1])
+            for key in keys:
                 index[key].append(path)
         return index
 

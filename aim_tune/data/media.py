@@ -11,9 +11,22 @@ Source = Path | bytes
 Span = tuple[float, float]
 """The start and end of a part of a video, in seconds."""
 
-_HEIF = (".heic", ".heif", ".hif")
+HEIF_SUFFIXES = (".heic", ".heif", ".hif")
 SUFFIXES: dict[Kind, tuple[str, ...]] = {
-    "image": (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jfif", *_HEIF, ".pdf"),
+    "image": (
+        ".jpg",
+        ".jpeg",
+        ".png",
+        ".webp",
+        ".bmp",
+        ".gif",
+        ".tif",
+        ".tiff",
+        ".avif",
+        ".jfif",
+        *HEIF_SUFFIXES,
+        ".pdf",
+    ),
     "video": (".mp4", ".mkv", ".webm", ".mov", ".avi", ".m4v", ".mpg", ".mpeg", ".ts", ".flv", ".wmv", ".3gp"),
 }
 

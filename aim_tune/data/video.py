@@ -1,7 +1,7 @@
 """Sampling frames from a video, or from a part of one."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -58,8 +58,10 @@ def load_frames(media: Media, count: int) -> Clip:
     return load_frames_at(media, frame_indices(media, count))
 
 
-def load_frames_at(media: Media, indices: Sequence[int]) -> Clip:
-    """The frames with these indices, which rise."""
+def load_frames_at(
+    media: Media, indices: Sequence[int], fit: Callable[[Image.Image], Image.Image] | None = None
+) -> Clip:
+    """The frames with these indices, which rise. `fit` shrinks each as it is read, so only one is ever at full size."""
     most = MAX_CLIP_PIXELS // (media.width * media.height)
     if len(indices) > most:
         raise InputError(
@@ -69,8 +71,11 @@ def load_frames_at(media: Media, indices: Sequence[int]) -> Clip:
     with open_footage(media.source, media.name) as footage:
         shown = _within(footage, media.span, media.name)
         size = (media.width, media.height)
-        # Recordings of calls and screens change size midway.
-        frames = [f if f.size == size else f.resize(size) for f in footage.frames([shown[i] for i in indices])]
+        frames = []
+        for frame in footage.frames([shown[i] for i in indices]):
+            if frame.size != size:  # recordings of calls and screens change size midway
+                frame = frame.resize(size)
+            frames.append(fit(frame) if fit else frame)
         seconds = footage.seconds[shown.start : shown.stop] - footage.seconds[shown.start]
     fps = _mean_fps(seconds)
     return Clip(frames, list(indices), seconds[list(indices)].tolist(), fps, len(shown) / fps)

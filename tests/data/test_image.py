@@ -1,11 +1,12 @@
 import io
 
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 from aim_tune.data import load_image, media_bytes
-from aim_tune.data.image import probe_image
+from aim_tune.data.image import probe_image, probe_images
 from analytic.errors import InputError
 
 
@@ -82,3 +83,79 @@ def test_equal_content_is_one_medium(put_image):
     assert len(copies) == 1
     assert probe_image(put_image("c.png", 17), "a") not in copies
     assert media_bytes(copies.pop()) == (path.read_bytes(), "image/png")
+
+
+COLOURS = [(255, 0, 0), (0, 255, 0), (0, 0, 255)]
+
+
+def document(format, size=(40, 60), **options):
+    first, *others = (Image.new("RGB", size, colour) for colour in COLOURS)
+    return saved(first, format, save_all=True, append_images=others, **options)
+
+
+def colours_of(pages):
+    return np.array([load_image(page).getpixel((5, 5)) for page in pages])
+
+
+@pytest.mark.parametrize(("format", "size"), [("PDF", (80, 120)), ("TIFF", (40, 60))])
+def test_a_document_is_an_image_for_each_page(format, size):
+    content = document(format)
+    pages = probe_images(content, "x")
+    assert [(page.name, (page.width, page.height)) for page in pages] == [(f"x, page {n}", size) for n in (1, 2, 3)]
+    assert colours_of(pages) == pytest.approx(np.array(COLOURS), abs=3)
+    assert len({page.digest for page in pages}) == 3
+    assert {page.file_digest for page in pages} == {probe_image(content, "x").digest}
+    assert probe_image(content, "x", page=2) == pages[1]
+    sent, mime_type = media_bytes(pages[2])
+    assert (mime_type, Image.open(io.BytesIO(sent)).tobytes()) == ("image/png", load_image(pages[2]).tobytes())
+    with pytest.raises(InputError):
+        probe_image(content, "x", page=4)
+
+
+@pytest.mark.parametrize("format", ["GIF", "MPO", "PNG", "WEBP"])
+def test_an_animation_or_a_stereo_photo_is_one_image(format):
+    assert colours_of(probe_images(document(format), "x")) == pytest.approx(np.array(COLOURS[:1]), abs=3)
+
+
+def test_a_tiff_files_thumbnails_are_not_pages():
+    with TiffImagePlugin.AppendingTiffWriter(file := io.BytesIO()) as writer:
+        for colour, subfile_type in zip(COLOURS, (2, 1, 2), strict=True):
+            Image.new("RGB", (9, 9), colour).save(writer, "TIFF", tiffinfo={254: subfile_type})
+            writer.newFrame()
+        content = file.getvalue()
+    assert colours_of(probe_images(content, "x")).tolist() == [[255, 0, 0], [0, 0, 255]]
+
+
+def test_a_poster_is_drawn_at_a_lower_resolution():
+    (page,) = probe_images(saved(Image.new("1", (100, 10)), "PDF", resolution=1), "x")
+    assert (page.width, page.height) == (4096, 410)
+
+
+@pytest.mark.parametrize("format", ["PDF", "TIFF"])
+def test_too_many_pages_are_refused(format):
+    page = Image.new("L", (1, 1))
+    with pytest.raises(InputError, match="limit of 512 pages"):
+        probe_images(saved(page, format, save_all=True, append_images=[page.copy() for _ in range(512)]), "x")
+
+
+def test_a_damaged_pdf_is_explained():
+    with pytest.raises(InputError, match="x is damaged or needs a password"):
+        probe_images(document("PDF")[:200], "x")
+
+
+@pytest.mark.parametrize("format", ["HEIF", "JPEG"])
+def test_a_phones_photo_is_upright_for_us_and_for_a_server(format):
+    pillow_heif.register_heif_opener()
+    upright = np.zeros((64, 128, 3), np.uint8)
+    upright[:32, :32] = 255
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    content = saved(Image.fromarray(STORED[6](upright).copy()), format, exif=exif.tobytes())
+    media = probe_image(content, "x")
+    assert (media.width, media.height) == (128, 64)
+    sent, mime_type = media_bytes(media)
+    assert mime_type == "image/png"
+    for image in (load_image(media), Image.open(io.BytesIO(sent))):
+        assert np.abs(np.asarray(image, int) - upright).mean() < 3
+    with pytest.raises(InputError):
+        probe_image(content[:-40], "cut")

@@ -118,7 +118,8 @@ def test_options_in_one_cell(put_file, cell):
         ("a.json", '{"v": {"mc_question": ["x"]}}', "row 1: it is not an object"),
         ("a.jsonl", '{"image": "file://[", "question": "x"}', "is not in"),
         ("a.parquet", "text", "cannot be read"),
-        ("a.xlsx", "text", "Save it as one of"),
+        ("a.xlsx", "text", "cannot be read as an Excel workbook"),
+        ("a.docx", "text", "Save it as one of"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_explained(put_file, name, text, message):

@@ -42,6 +42,8 @@ def shown(frame):
         ("a.webm", "libvpx", {}),
         ("a.avi", "mpeg4", {}),
         ("h264.avi", "libx264", {}),
+        ("b-frames.avi", "libx264", {"x264-params": "b-adapt=0:scenecut=0"}),
+        ("open-gop.avi", "libx264", {"x264-params": "open-gop=1:b-adapt=0:scenecut=0"}),
         ("a.ts", "libx264", {}),
         ("a.mpg", "mpeg2video", {}),
         ("a.flv", "libx264", {}),
@@ -99,6 +101,7 @@ def test_a_part_of_a_video_is_its_own_medium(tmp_path):
     assert [shown(frame) for frame in clip.frames] == [25, 30, 35, 40, 45]
     assert clip.seconds == pytest.approx([0, 0.2, 0.4, 0.6, 0.8])
     assert part.digest != probe_video(path, "a").digest == probe_video(path, "a", (0, 99)).digest
+    assert part.file_digest == probe_video(path, "a").digest == probe_video(path, "a", (2, 3)).file_digest
     sent = probe_video(media_bytes(part)[0], "sent")
     assert [shown(frame) for frame in load_frames(sent, 99).frames] == list(range(25, 50))
     with pytest.raises(InputError, match="no frame from 50 s"):
@@ -177,3 +180,11 @@ def test_the_digest_of_a_large_video_follows_its_content(tmp_path):
             file.write(b"x" * length)
         digests.add(content_digest(path, sampled=True))
     assert len(digests) == 5
+
+
+def test_the_reference_avi_gives_what_decoding_in_order_gives(shared_data):
+    path = shared_data / "cases" / "b-frames.avi"
+    with av.open(str(path)) as container:
+        in_order = [frame.to_image() for frame in container.decode(video=0)]
+    clip = load_frames(probe_video(path, "a"), 8)
+    assert clip.frames == [in_order[index] for index in clip.indices]

@@ -7,37 +7,38 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from aim_tune.data.cells import text_of
 from aim_tune.data.columns import Columns
 from aim_tune.data.files.json_rows import read_json
 from aim_tune.data.files.table import Row, Table
 from analytic.errors import InputError
 
+# How the names of the two files end: in VQAv2, and in ActivityNet-QA.
+_ENDINGS = (("questions.json", "annotations.json"), ("_q.json", "_a.json"))
+
 
 def questions_file(path: Path) -> Path:
-    """VQAv2's questions, given either of its two files."""
-    return _twin(path, "annotations", "questions") or path
+    """The file of questions, given either of the two."""
+    twins = (_twin(path, answers, questions) for questions, answers in _ENDINGS)
+    return next(filter(None, twins), path)
 
 
 def with_answers(table: Table, path: Path) -> Table:
-    """The table of a VQAv2 questions file joined to the annotations beside it. Any other table as it is."""
-    annotations = _twin(path, "questions", "annotations")
-    if annotations is None:
+    """The table of a file of questions joined to the answers beside it. Any other table as it is."""
+    twins = (_twin(path, questions, answers) for questions, answers in _ENDINGS)
+    answer_file = next(filter(None, twins), None)
+    if answer_file is None:
         return table
 
     @cache
-    def labels() -> dict[str, tuple[Any, ...]]:
-        """Answers repeat, so sharing their strings keeps this to a fraction of the file's size."""
+    def labels() -> dict[str, tuple[str, ...]]:
         try:
             return {
-                str(cells["question_id"]): (
-                    sys.intern(cells.get("answer_type", "")),
-                    *(sys.intern(vote["answer"]) for vote in cells["answers"]),
-                )
-                for _, cells, _ in read_json(annotations, Columns()).rows()
+                str(row.cells["question_id"]): _label(row.cells) for row in read_json(answer_file, Columns()).rows()
             }
         except (KeyError, TypeError):
             raise InputError(
-                f"{annotations} is named like VQAv2's annotations for {path.name}, but not all of its rows have a "
+                f"{answer_file} is named like the answers to {path.name}, but not all of its rows have a "
                 "question_id and answers. Correct it, or rename it to read the questions alone."
             ) from None
 
@@ -47,17 +48,21 @@ def with_answers(table: Table, path: Path) -> Table:
                 row.cells.update(answer_type=found[0], answers=found[1:])
             yield row
 
-    return replace(table, rows=rows, notes=(*table.notes, f"The answers are from {annotations.name}."))
+    return replace(table, rows=rows, notes=(*table.notes, f"The answers are from {answer_file.name}."))
 
 
-def _twin(path: Path, this: str, other: str) -> Path | None:
+def _label(cells: dict[str, Any]) -> tuple[str, ...]:
+    """The category and then the answers. They repeat, so sharing their strings saves most of the memory."""
+    votes = cells.get("answers", [cells])
+    category = cells.get("answer_type", cells.get("type"))
+    texts = [text_of(category, "category"), *(text_of(vote["answer"], "answer") for vote in votes)]
+    return tuple(map(sys.intern, texts))
+
+
+def _twin(path: Path, ending: str, other_ending: str) -> Path | None:
     """v2_OpenEnded_mscoco_val2014_questions.json goes with v2_mscoco_val2014_annotations.json."""
-    if not path.name.endswith(f"{this}.json"):
+    if not path.name.endswith(ending):
         return None
-    stem = path.name.removesuffix(f"{this}.json").replace("OpenEnded_", "")
-    twins = (
-        twin
-        for twin in path.parent.glob(f"*{other}.json")
-        if twin.name.replace("OpenEnded_", "") == f"{stem}{other}.json"
-    )
+    name = path.name.removesuffix(ending).replace("OpenEnded_", "") + other_ending
+    twins = (twin for twin in path.parent.glob(f"*{other_ending}") if twin.name.replace("OpenEnded_", "") == name)
     return next(twins, None)

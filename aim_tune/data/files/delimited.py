@@ -4,76 +4,83 @@ import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
-from aim_tune.data.columns import Columns, plain_name
+from aim_tune.data.columns import Columns
+from aim_tune.data.files.header import HEADER_WITHIN_ROWS, Header, find_header, header_notes, rows_under
 from aim_tune.data.files.table import Row, Table, open_text
+from aim_tune.data.media import kind_of
 from analytic.errors import InputError
 
 _SEPARATORS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
-_HEADER_WITHIN_LINES = 30
+_QUOTING = 'Put such a cell in quotes and double those inside it: """Stop"" is on which sign?"'
 _BULK_CHARACTERS = 2048
 _MARK = "\ud800"  # a lone surrogate, which no UTF-8 file can hold
 _SET_ASIDE = re.compile(f"{_MARK}(\\d+){_MARK}")
 
 
 def read_delimited(path: Path, columns: Columns) -> Table:
-    line, separator, header = _find_header(path, columns)
-    names = [plain_name(name) for name in header]
-    for name in names:
-        if names.count(name) > 1 and columns.knows(name):
-            raise InputError(f"{path}, line {line}: two columns are named {name!r}. Rename or remove one.")
-    notes = (f"The header is on line {line}; what is above it was passed over.",) if line > 1 else ()
-    return Table(_SEPARATORS[separator], partial(_rows, path, line, separator, header), "line", False, notes)
-
-
-def _find_header(path: Path, columns: Columns) -> tuple[int, str, list[str]]:
-    """The line and the separator that give the most column names that we know."""
     with open_text(path) as file:
-        lines = [line[:10_000] for line in islice(file, _HEADER_WITHIN_LINES)]
+        lines = [line[:10_000] for line in islice(file, HEADER_WITHIN_ROWS)]
     candidates = []
     for number, line in enumerate(lines, 1):
         for separator in _SEPARATORS:
             with suppress(csv.Error):
-                header = [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-                if any(header):
-                    candidates.append((number, separator, header))
-    if not candidates:
-        raise InputError(f"{path} is empty.")
-    first = max((c for c in candidates if c[0] == candidates[0][0]), key=lambda c: len(c[2]))
-    headers = [c for c in candidates if any(map(columns.is_essential, c[2]))]
-    return max(headers, key=lambda c: len(set(filter(columns.knows, c[2]))), default=first)
+                names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+                candidates.append(Header(number, names, separator))
+    header = find_header(candidates, columns, str(path), "line")
+
+    def rows() -> Iterator[Row]:
+        return rows_under(header, _records(path, header), f"quote any cell with {header.reading!r} in it")
+
+    return Table(_SEPARATORS[header.reading], rows, "line", False, header_notes(header, "line"))
 
 
-def _rows(path: Path, header_line: int, separator: str, header: list[str]) -> Iterator[Row]:
+def _records(path: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
+    separator = header.reading
+    bulk: list[str] = []
+    lines: list[str] = []  # those of the record that is being read
+
+    def parsed_lines(file: TextIO) -> Iterator[str]:
+        for line in islice(file, header.number, None):
+            lines.append(line)
+            yield _without_bulk(line, separator, bulk)
+
+    number = header.number + 1
     with open_text(path) as file:
-        bulk: list[str] = []
-        lines = (_without_bulk(line, separator, bulk) for line in islice(file, header_line, None))
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-        while True:
-            number = header_line + reader.line_num + 1
-            try:
-                cells = next(reader, None)
-            except csv.Error as error:
-                # An open quote swallows the rows after it, so this cannot be skipped as one bad row.
-                raise InputError(
-                    f"{path}, line {number}: a quote is not closed, or text follows it ({error}). "
-                    'Put such a cell in quotes and double those inside it: """Stop"" is on which sign?"'
-                ) from None
-            if cells is None:
-                return
-            if bulk:
-                cells = [_SET_ASIDE.sub(lambda mark: bulk[int(mark[1])], cell) for cell in cells]
+        try:
+            for cells in csv.reader(parsed_lines(file), delimiter=separator, skipinitialspace=True, strict=True):
+                if len(lines) > 1 and _are_two_rows(lines[0], lines[-1], header):
+                    raise InputError(
+                        f"{path}, line {number}: a quote opens here and closes on line {number + len(lines) - 1}, "
+                        f"which looks like another row. {_QUOTING}"
+                    )
+                if bulk:
+                    cells = [_SET_ASIDE.sub(lambda mark: bulk[int(mark[1])], cell) for cell in cells]
+                yield number, cells
+                number += len(lines)
                 bulk.clear()
-            if any(cell.strip() for cell in cells[len(header) :]):
-                problem = (
-                    f"has {len(cells)} cells under {len(header)} column names; quote any cell with {separator!r} in it"
-                )
-                yield Row(number, {}, problem)
-            elif any(map(str.strip, cells)) and cells != header:  # files joined end to end repeat their header
-                yield Row(number, dict(zip_longest(header, cells[: len(header)], fillvalue="")))
+                lines.clear()
+        except csv.Error as error:
+            # An open quote swallows the rows after it, so this cannot be skipped as one bad row.
+            raise InputError(
+                f"{path}, line {number}: a quote is not closed, or text follows it ({error}). {_QUOTING}"
+            ) from None
+
+
+def _are_two_rows(first_line: str, last_line: str, header: Header) -> bool:
+    """Whether two stray quotes, as in `"open` and `7"`, have made one cell of several rows.
+
+    The last line of a true cell neither names a media file where the first line does, nor has a cell for each column.
+    """
+    first, last = (line.split(header.reading) for line in (first_line, last_line))
+    media_places = [{at for at, cell in enumerate(cells) if kind_of(cell.strip())} for cells in (first, last)]
+    if media_places[0]:
+        return bool(media_places[0] & media_places[1])
+    fewest_columns = 2 if header.reading == "\t" else 3  # one comma in each of two lines is ordinary prose
+    return len(first) == len(last) == len(header.names) >= fewest_columns
 
 
 def _without_bulk(line: str, separator: str, bulk: list[str]) -> str:

@@ -14,7 +14,7 @@ _DECODER = json.JSONDecoder(parse_float=Numeral, parse_constant=lambda _: None, 
 _CHUNK_CHARACTERS = 2**18
 _ROW_LISTS = ("questions", "annotations", "data", "items", "rows", "records", "examples", "samples", "requests")
 _ENVELOPES = ("body", "request", "kwargs")  # where batch files and gateways' logs keep a chat request
-_NESTED_QUESTIONS = "mc_question"  # the Perception Test lists questions under their video
+_PERCEPTION_TEST = "mc_question"  # of its lists under a video, the only one that is answered in words
 
 
 class _Scanner:
@@ -116,7 +116,19 @@ def read_json(path: Path, columns: Columns) -> Table:
 def _is_id_of_row(key: str, value: Any, columns: Columns) -> bool:
     if not isinstance(value, dict) or key in _ENVELOPES or columns.is_essential(key):
         return False
-    return _NESTED_QUESTIONS in value or any(map(columns.is_essential, value))
+    return bool(_question_groups(value)) or any(map(columns.is_essential, value))
+
+
+def _question_groups(value: Any) -> dict[str, list[Any]]:
+    """The lists of questions under a video's name, by category, as in TempCompass and the Perception Test."""
+    if not isinstance(value, dict):
+        return {}
+    if isinstance(value.get(_PERCEPTION_TEST), list):
+        return {"": value[_PERCEPTION_TEST]}
+    if not all(isinstance(group, list) for group in value.values()):
+        return {}
+    asks = any(isinstance(part, dict) and "question" in part for group in value.values() for part in group)
+    return value if asks else {}
 
 
 def _line_rows(path: Path) -> Iterator[Row]:
@@ -153,11 +165,21 @@ def _keyed_rows(path: Path) -> Iterator[Row]:
         scanner = _Scanner(file, path)
         for number, key in enumerate(scanner.entries(), 1):
             value = scanner.value()
-            nested = value.get(_NESTED_QUESTIONS) if isinstance(value, dict) else None
-            for row in (_row(number, part) for part in (nested if isinstance(nested, list) else [value])):
-                given = {"video": key, "id": f"{key}-{row.cells.get('id')}"} if nested else {}
-                yield row._replace(cells={"id": key, **row.cells, **given})
+            yield from _rows_under(key, value, number)
         scanner.finish()
+
+
+def _rows_under(key: str, value: Any, number: int) -> Iterator[Row]:
+    groups = _question_groups(value)
+    if not groups:
+        row = _row(number, value)
+        yield row._replace(cells={"id": key, **row.cells})
+    for category, questions in groups.items():
+        for place, question in enumerate(questions):
+            row = _row(number, question)
+            given = {"video": key, "category": category} if category else {"video": key}
+            own_id = "-".join(filter(None, [key, category, str(row.cells.get("id", place))]))
+            yield row._replace(cells=given | row.cells | {"id": own_id})
 
 
 def _row(number: int, value: Any) -> Row:

@@ -2,14 +2,18 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from aim_tune.data.columns import Columns
 from aim_tune.data.files.answer_files import questions_file, with_answers
 from aim_tune.data.files.delimited import read_delimited
 from aim_tune.data.files.json_rows import read_json
+from aim_tune.data.files.nested import with_nested_columns
 from aim_tune.data.files.table import Row, Table
+from aim_tune.data.files.workbook import read_workbook
 from aim_tune.data.media import kind_of
 from analytic.errors import InputError
 
@@ -29,6 +33,7 @@ _READERS: dict[str, Callable[[Path, Columns], Table]] = {
     ".json": read_json,
     ".csv": read_delimited,
     ".tsv": read_delimited,
+    ".xlsx": read_workbook,
     ".parquet": _read_arrow,
     ".arrow": _read_arrow,
 }
@@ -36,6 +41,11 @@ _READERS: dict[str, Callable[[Path, Columns], Table]] = {
 
 def open_source(source: str | Path, columns: Columns) -> tuple[Table, Path]:
     """The table, and the file or folder that it was found in."""
+    table, path = _open(source, columns)
+    return with_nested_columns(table, columns), path
+
+
+def _open(source: str | Path, columns: Columns) -> tuple[Table, Path]:
     path = Path(os.path.expanduser(source))
     if not str(source).strip():
         raise InputError("--data is empty. Give a file or a folder.")
@@ -52,13 +62,17 @@ def open_source(source: str | Path, columns: Columns) -> tuple[Table, Path]:
 
 
 def media_under(folder: Path) -> Iterator[Path]:
-    """The images and videos in a folder and below it, in a fixed order, without hidden ones."""
+    return (path for path in _files_under(folder) if kind_of(path.name))
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
+    """The files in a folder and below it, in a fixed order, without hidden ones."""
     seen = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
         folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         if real not in seen:  # links can form a loop
-            yield from (Path(parent, name) for name in sorted(files) if kind_of(name) and not name.startswith("."))
+            yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
         seen.add(real)
 
 
@@ -75,8 +89,9 @@ def _open_file(path: Path, columns: Columns) -> tuple[Table, Path]:
 def _open_folder(folder: Path, columns: Columns) -> tuple[Table, Path]:
     from aim_tune.data.files.datasets import read_shards
 
-    files = (path for path in folder.iterdir() if _READERS.get(path.suffix.lower()) in (read_json, read_delimited))
-    tables = sorted({questions_file(path) for path in files if not path.name.startswith(".")})
+    files = [path for path in folder.iterdir() if not path.name.startswith((".", "~$"))]  # ~$ is Excel's lock
+    texts = {questions_file(path) for path in files if _READERS.get(path.suffix.lower()) in (read_json, read_delimited)}
+    tables = sorted(texts or (path for path in files if path.suffix.lower() == ".xlsx"))
     usual = [path for path in tables if path.stem.lower() in _USUAL_STEMS]
     if len(usual) == 1:
         return _open_file(usual[0], columns)
@@ -87,9 +102,22 @@ def _open_folder(folder: Path, columns: Columns) -> tuple[Table, Path]:
             return _open_file(tables[0], columns)
         names = ", ".join(path.name for path in tables[:8])
         raise InputError(f"{folder} has several files that could hold the rows: {names}. Give the path of one.")
-    if not (media := list(media_under(folder))):
-        raise InputError(f"{folder} has no images or videos to ask about. Give a file of rows, or another folder.")
-    return _media_table(media, folder), folder
+    found = list(_files_under(folder))
+    media = [path for path in found if kind_of(path.name)]
+    notes = _left_out([path for path in found if not kind_of(path.name)])
+    if not media:
+        advice = "Give a file of rows, or another folder."
+        raise InputError(" ".join([f"{folder} has no images or videos to ask about.", *notes, advice]))
+    return replace(_media_table(media, folder), notes=notes), folder
+
+
+def _left_out(paths: list[Path]) -> tuple[str, ...]:
+    if not paths:
+        return ()
+    suffixes = Counter(path.suffix.lower() or "with no extension" for path in paths)
+    kinds = [f"{count:,} {suffix}" for suffix, count in suffixes.most_common()]
+    files = "1 file that is" if len(paths) == 1 else f"{len(paths):,} files that are"
+    return (f"Left out {files} not of a known image or video type ({', '.join(kinds)}).",)
 
 
 def _media_table(paths: list[Path], folder: Path) -> Table:
