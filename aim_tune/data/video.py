@@ -1,7 +1,7 @@
 """Sampling frames from a video, or from a part of one."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from aim_tune.data.footage import Footage, open_footage
+from aim_tune.data.image import image_bytes
 from aim_tune.data.limits import MAX_CLIP_PIXELS, MAX_FRAMES
 from aim_tune.data.media import Media, Source, Span, joint_digest
 from analytic.errors import InputError
@@ -33,10 +34,10 @@ def probe_video(source: Source, name: str, span: Span | None = None) -> Media:
         (width, height), *_ = (frame.size for frame in footage.frames(sorted({shown[0], shown[-1]})))
         if len(shown) == len(footage.seconds):
             span = None
-        digest = joint_digest(footage.digest(), shown) if span else footage.digest()
-        return Media(
-            "video", digest, name, width, height, source, "video/mp4" if span else footage.mime_type, len(shown), span
-        )
+        file_digest = footage.digest()
+        digest = joint_digest(file_digest, shown) if span else file_digest
+        mime_type = "video/mp4" if span else footage.mime_type
+    return Media("video", digest, name, width, height, source, mime_type, len(shown), span, file_digest=file_digest)
 
 
 def frame_indices(media: Media, count: int) -> list[int]:
@@ -57,8 +58,10 @@ def load_frames(media: Media, count: int) -> Clip:
     return load_frames_at(media, frame_indices(media, count))
 
 
-def load_frames_at(media: Media, indices: Sequence[int]) -> Clip:
-    """The frames with these indices, which rise."""
+def load_frames_at(
+    media: Media, indices: Sequence[int], fit: Callable[[Image.Image], Image.Image] | None = None
+) -> Clip:
+    """The frames with these indices, which rise. `fit` shrinks each as it is read, so only one is ever at full size."""
     most = MAX_CLIP_PIXELS // (media.width * media.height)
     if len(indices) > most:
         raise InputError(
@@ -68,8 +71,11 @@ def load_frames_at(media: Media, indices: Sequence[int]) -> Clip:
     with open_footage(media.source, media.name) as footage:
         shown = _within(footage, media.span, media.name)
         size = (media.width, media.height)
-        # Recordings of calls and screens change size midway.
-        frames = [f if f.size == size else f.resize(size) for f in footage.frames([shown[i] for i in indices])]
+        frames = []
+        for frame in footage.frames([shown[i] for i in indices]):
+            if frame.size != size:  # recordings of calls and screens change size midway
+                frame = frame.resize(size)
+            frames.append(fit(frame) if fit else frame)
         seconds = footage.seconds[shown.start : shown.stop] - footage.seconds[shown.start]
     fps = _mean_fps(seconds)
     return Clip(frames, list(indices), seconds[list(indices)].tolist(), fps, len(shown) / fps)
@@ -77,6 +83,8 @@ def load_frames_at(media: Media, indices: Sequence[int]) -> Clip:
 
 def media_bytes(media: Media) -> tuple[bytes, str]:
     """A file to send to a server, and its MIME type. A part of a video, or a folder of frames, is made into one."""
+    if media.kind == "image":
+        return image_bytes(media)
     if media.span or not (isinstance(media.source, bytes) or media.source.is_file()):
         with open_footage(media.source, media.name) as footage:
             shown = _within(footage, media.span, media.name)
