@@ -2,18 +2,21 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from aim_tune.cli.options import Json, Limit, Seed
+from aim_tune.text import printable
 
 if TYPE_CHECKING:
-    from aim_tune.data import Item, Slice
+    from aim_tune.data import Item, Media, Slice
 
 READING = "Reading the data"
 _SHOWN_ITEMS = 3
+_SHOWN_CHARACTERS = 2000
 
 MediaDir = Annotated[
     Path | None,
@@ -30,7 +33,8 @@ Prompt = Annotated[
 Metric = Annotated[
     str | None,
     Option(
-        help="choice, yes-no, count, exact, vqa, relaxed, free-form or FILE.py:FUNCTION. By default, chosen per item.",
+        help="choice, yes-no, count, number, date, json, box, exact, free-form, vqa, relaxed, auto or "
+        "FILE.py:FUNCTION. By default, chosen for each category from its labels.",
         rich_help_panel=READING,
     ),
 ]
@@ -93,7 +97,26 @@ def _as_json(item: "Item") -> dict[str, Any]:
     keys = ("id", "row", "question", "options", "answers", "category", "metric")
     media_keys = ("kind", "name", "digest", "width", "height", "frame_count")
     media = [{key: getattr(media, key) for key in media_keys} for media in item.media]
-    return {key: getattr(item, key) for key in keys} | {"media": media}
+    return {key: getattr(item, key) for key in keys} | {"media": media, "messages": item.chat(_by_name)}
+
+
+def _by_name(media: "Media") -> dict[str, Any]:
+    key = f"{media.kind}_url"
+    return {"type": key, key: {"url": media.name}}
+
+
+def _turns(item: "Item") -> list[tuple[str, str]]:
+    """Each message under its role, with its media in their places."""
+    turns = []
+    for message in item.messages:
+        lines = [
+            part[:_SHOWN_CHARACTERS]
+            if isinstance(part, str)
+            else f"[{part.kind} {part.name}, {part.width}x{part.height}]"
+            for part in message.parts
+        ]
+        turns.append((message.role, "\n".join(lines)))
+    return turns
 
 
 def _show(checked: "Slice") -> None:
@@ -102,13 +125,14 @@ def _show(checked: "Slice") -> None:
 
     console = Console(markup=False, emoji=False, highlight=False)
 
-    def grid(rows: dict[str, str]) -> None:
+    def grid(rows: Iterable[tuple[str, str]]) -> None:
         table = Table.grid(padding=(0, 2))
         table.add_column(style="dim")
         table.add_column(overflow="fold")
-        for label, text in rows.items():
+        for label, text in rows:
             if text:
-                table.add_row(label, text.encode(console.encoding, "backslashreplace").decode(console.encoding))
+                lines = "\n".join(map(printable, text.split("\n")))
+                table.add_row(label, lines.encode(console.encoding, "backslashreplace").decode(console.encoding))
         console.print(table, "")
 
     summary = _summary(checked)
@@ -118,17 +142,11 @@ def _show(checked: "Slice") -> None:
             "counts": ", ".join(f"{key} {summary[key]:,}" for key in ("items", "labelled", "images", "videos")),
             "categories": ", ".join(f"{name} {n:,}" for name, n in list(summary["categories"].items())[:20]),
             "notes": "\n".join(checked.notes),
-        }
+        }.items()
     )
     # One item of each metric first, so that every kind of prompt is seen.
     examples = {item.metric: item for item in reversed(checked.items)}
     shown = list(dict.fromkeys([*examples.values(), *checked.items[:_SHOWN_ITEMS]]))[: max(_SHOWN_ITEMS, len(examples))]
     for item in sorted(shown, key=lambda item: item.row):
-        grid(
-            {
-                "item": f"{item.id} (row {item.row}, {item.metric})",
-                "media": "\n".join(f"{media.name}, {media.width}x{media.height} {media.kind}" for media in item.media),
-                "prompt": item.question[:2000],
-                "answer": " | ".join(item.answers)[:2000],
-            }
-        )
+        answers = " | ".join(item.answers)[:_SHOWN_CHARACTERS]
+        grid([("item", f"{item.id} (row {item.row}, {item.metric})"), *_turns(item), ("answer", answers)])

@@ -1,15 +1,20 @@
-"""From a record to an item: its right option, its metric, its prompt and its media."""
+"""From a record to an item: its chat, its media, its right option and its metric."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
-from aim_tune.data.answers import LETTERS
+from aim_tune.data.chat import Slot, Turn, joined, split_at_placeholders, text_in
 from aim_tune.data.choices import Convention
 from aim_tune.data.custom_metric import CustomMetric
 from aim_tune.data.item import Item, Message
+from aim_tune.data.limits import MAX_MEDIA
 from aim_tune.data.locate import Locator
-from aim_tune.data.metrics import METRICS
-from aim_tune.data.prompt import guess_metric, spell_yes_no, write_prompt
+from aim_tune.data.metrics import AUTO, metric_for_label
+from aim_tune.data.placement import Pages, place_media
+from aim_tune.data.prompt import CHOOSE, Benchmark, benchmark_named, is_instructed, list_options
 from aim_tune.data.record import Record
+from aim_tune.data.scoring.options import LETTERS
+from aim_tune.data.scoring.task import Task
 from analytic.errors import InputError
 
 
@@ -18,42 +23,69 @@ class Assembler:
     convention: Convention
     locator: Locator
     metric: str | CustomMetric | None
-    is_chartqa: bool
+    """The user's choice."""
+    fitting_metrics: dict[str, str]
+    """For each category, the metric that fits its labels."""
+    benchmark: Benchmark | None
     adds_instructions: bool
+    added: Counter[str] = field(default_factory=Counter)
+    """What was added to the requests so far, in words for the user, and to how many."""
 
     def item(self, record: Record, row: int, item_id: str, category: str) -> Item:
+        benchmark = self.benchmark or benchmark_named(record.id)
         custom = self.metric if isinstance(self.metric, CustomMetric) else None
-        named = self.metric if isinstance(self.metric, str) else None
-        answers = record.answers if custom else spell_yes_no(record.question, record.answers)
+        metric = custom.name if custom else self._metric(record, category, benchmark)
+        answers = record.answers
         if record.labels:
-            names = LETTERS if named in (None, "choice") else record.options
+            names = LETTERS if custom or metric == "choice" else record.options
             answers = tuple(dict.fromkeys(names[self.convention.position(label)] for label in record.labels))
-        metric = named or self._guess(record, answers)
-        if metric == "choice" and not record.options:
-            raise InputError("it has no options for --metric choice; name their column with --column options=COLUMN")
-        for answer in () if custom else answers:
-            if METRICS[metric].read(answer, record.options) is None:
-                raise InputError(f"the metric {metric} cannot read its answer {answer[:60]!r}; try another --metric")
+        if isinstance(self.metric, str):
+            _check_metric(metric, answers, record.options)
 
-        listed = () if record.options_are_written else record.options
-        # Without labels the question is someone's real prompt, and there is no form that the answer has to take.
-        instructs = self.adds_instructions and bool(answers or listed or named)
-        instruction = METRICS[metric].instruction if instructs else ""
-        media = [self.locator.media(role, value, record.span, item_id) for role, value in record.media]
-        question = write_prompt(record.question, hint=record.hint, options=listed, instruction=instruction)
-        return Item(
-            id=item_id,
-            row=row,
-            messages=(Message("user", (*media, question)),),
-            answers=answers,
-            options=record.options,
-            category=category,
-            metric=custom.name if custom else metric,
-            custom=custom,
-        )
+        additions = self._additions(record, benchmark)
+        messages = self._messages(record, "".join(additions.values()), item_id)
+        item = Item(item_id, row, messages, answers, record.options, category, metric, custom)
+        if len(item.media) > MAX_MEDIA:
+            raise InputError(f"it has {len(item.media)} images, pages or videos, and the limit is {MAX_MEDIA}")
+        self.added.update(additions.keys())
+        return item
 
-    def _guess(self, record: Record, answers: tuple[str, ...]) -> str:
-        # Only ChartQA's name can tell that 5% off is right: elsewhere 19.99 is not 20.50.
-        if answers and not record.options and (self.is_chartqa or "chartqa" in record.id.lower()):
-            return "relaxed"
-        return guess_metric(record.question, answers, record.options)
+    def _metric(self, record: Record, category: str, benchmark: Benchmark | None) -> str:
+        if isinstance(self.metric, str) and not (record.options and self.metric.startswith(AUTO)):
+            return self.metric
+        if record.options:
+            return "choice"
+        if not record.answers:
+            return AUTO
+        return benchmark.metric if benchmark and benchmark.metric else self.fitting_metrics[category]
+
+    def _additions(self, record: Record, benchmark: Benchmark | None) -> dict[str, str]:
+        """The texts that follow the question, by their descriptions. Neither the label nor the metric has a say."""
+        additions = {}
+        instruction, source = "", ""
+        if record.unlisted_options:
+            additions["the options, with their letters"] = list_options(record.unlisted_options)
+            instruction = CHOOSE
+        elif benchmark and not record.lists_options:
+            instruction, source = benchmark.instruction, f" ({benchmark.name}'s instruction)"
+        if instruction and self.adds_instructions:
+            asked = [turn for turn in record.turns[:-1] if turn.role == "system"] + record.turns[-1:]
+            if not any(is_instructed(text_in(turn.parts)) for turn in asked):
+                additions[f'"{instruction.strip()}"{source}'] = instruction
+        return additions
+
+    def _messages(self, record: Record, addition: str, item_id: str) -> tuple[Message, ...]:
+        def locate(slot: Slot) -> Pages:
+            return self.locator.media(slot.kind, slot.reference, record.span, item_id)
+
+        last = Turn("user", joined(record.turns[-1].parts, split_at_placeholders(addition)))
+        listed = [self.locator.media(role, value, record.span, item_id) for role, value in record.media]
+        return place_media([*record.turns[:-1], last], listed, locate)
+
+
+def _check_metric(metric: str, answers: tuple[str, ...], options: tuple[str, ...]) -> None:
+    if metric == "choice" and not options:
+        raise InputError("it has no options for --metric choice; name their column with --column options=COLUMN")
+    for answer in answers:
+        if metric_for_label(metric, answer).read_label(answer, Task(options=options)) is None:
+            raise InputError(f"the metric {metric} cannot read its answer {answer[:60]!r}; try another --metric")

@@ -1,12 +1,20 @@
-"""One exchange out of a conversation, in LLaVA's layout or a chat API's."""
+"""A row's request as turns of text and places for media, from a question or from a conversation."""
 
-from dataclasses import dataclass
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 from aim_tune.data.cells import text_of
 from analytic.errors import InputError
 
-_SPEAKERS = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
+_ROLES = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "gpt": "assistant",
+    "model": "assistant",
+}
 _MEDIA_PARTS = {
     "image_url": "image",
     "input_image": "image",
@@ -15,53 +23,114 @@ _MEDIA_PARTS = {
     "input_video": "video",
     "video": "video",
 }
-_MEDIA_KEYS = ("image_url", "video_url", "image", "video", "url", "path", "source")
+_MEDIA_KEYS = ("image_url", "video_url", "image", "video", "url", "path", "source", "value")
+# The line break belongs to the placeholder: a chat template writes its own after an image.
+_PLACEHOLDER = re.compile(
+    r"(?:<(image|video|img)(?:[ _]?(\d{1,4}))?>|<\|(image|video)(?:_pad|_(\d{1,4}))?\|>)\n?", re.IGNORECASE
+)
 
 
-@dataclass(frozen=True)
-class Exchange:
-    system: str
-    question: str
-    reply: str
-    media: list[tuple[str, Any]]
-    has_more: bool
-    """Whether the user had other turns."""
+class Slot(NamedTuple):
+    """The place of an image or a video in a turn."""
+
+    kind: str
+    number: int | None = None
+    """Which of the row's media, from 1, if its placeholder says."""
+    reference: Any = None
+    """A path, an address or the content, if the turn itself holds it."""
+
+    @property
+    def name(self) -> str:
+        """What stands in the text where a numbered placeholder only refers to an image."""
+        return "" if self.number is None else f"{self.kind} {self.number}"
 
 
-def first_exchange(messages: list[Any]) -> Exchange:
-    """The first user's turn that has media, or else the first, with the reply to it."""
+Parts = list[str | Slot]
+
+
+class Turn(NamedTuple):
+    role: str
+    parts: Parts
+
+
+def read_conversation(messages: list[Any]) -> tuple[list[Turn], str]:
+    """The turns up to the user's last, and the reply to that."""
     turns = [_turn(message) for message in messages]
-    asking = [index for index, (speaker, _, _) in enumerate(turns) if speaker == "user"]
+    asking = [at for at, turn in enumerate(turns) if turn.role == "user"]
     if not asking:
         raise InputError("its conversation has no turn by the user")
-    first = last = next((index for index in asking if turns[index][2]), asking[0])
-    # Clients often send the picture and the question as two messages in a row.
-    while first - 1 in asking:
-        first -= 1
-    while last + 1 in asking:
-        last += 1
-    asked = turns[first : last + 1]
-    return Exchange(
-        system="\n".join(text for speaker, text, _ in turns if speaker == "system"),
-        question="\n".join(text for _, text, _ in asked if text),
-        reply=next((text for speaker, text, _ in turns[last + 1 : last + 2] if speaker == "assistant"), ""),
-        media=[reference for _, _, media in asked for reference in media],
-        has_more=len(asking) > len(asked),
-    )
+    later = turns[asking[-1] + 1 :]
+    reply = text_in(later[0].parts) if later and later[0].role == "assistant" else ""
+    return turns[: asking[-1] + 1], reply
 
 
-def _turn(message: Any) -> tuple[str, str, list[tuple[str, Any]]]:
+def check_roles(turns: list[Turn]) -> None:
+    for turn in turns:
+        if turn.role not in _ROLES:
+            raise InputError(f"it has a turn by {turn.role[:30]!r}, and only system, user and assistant can be sent")
+
+
+def split_at_placeholders(text: str) -> Parts:
+    if "<" not in text:
+        return [text] if text else []
+    parts: Parts = []
+    end = 0
+    for match in _PLACEHOLDER.finditer(text):
+        kind, number = (match[1] or match[3]).lower(), match[2] or match[4]
+        parts += [text[end : match.start()], Slot("video" if kind == "video" else "image", number and int(number))]
+        end = match.end()
+    return [part for part in [*parts, text[end:]] if part != ""]
+
+
+def text_in(parts: Parts) -> str:
+    if len(parts) == 1 and isinstance(parts[0], str):
+        return parts[0].strip()
+    return "".join(part if isinstance(part, str) else part.name or "\n" for part in parts).strip()
+
+
+def joined(*runs: Parts) -> Parts:
+    """One run of parts after another. Text that ends one run and text that starts the next become one part."""
+    parts: Parts = []
+    for run in runs:
+        if parts and run and isinstance(parts[-1], str) and isinstance(run[0], str):
+            parts[-1:] = [parts[-1] + run[0], *run[1:]]
+        else:
+            parts += run
+    return parts
+
+
+def leading_media(parts: Parts) -> tuple[Parts, Parts]:
+    """The slots that open a turn, and the rest of it."""
+    start = next((at for at, part in enumerate(parts) if isinstance(part, str) and part.strip()), len(parts))
+    return parts[:start], parts[start:]
+
+
+def _turn(message: Any) -> Turn:
     if not isinstance(message, dict):
-        return "user", text_of(message, "message"), []
+        return Turn("user", _text_parts(message))
     speaker = text_of(message.get("role") or message.get("from"), "speaker").lower()
-    content = message.get("content") or message.get("value")
-    texts, media = [], []
+    content = message.get("value") if message.get("content") is None else message["content"]
+    parts: Parts = []
     for part in content if isinstance(content, list) else [content]:
         if not isinstance(part, dict):
-            texts.append(text_of(part, "message"))
-        elif kind := _MEDIA_PARTS.get(str(part.get("type"))):
+            parts += _text_parts(part)
+        elif kind := _kind_of(part):
             # A part with no address only marks the place of an image that is in another column.
-            media += [(kind, part[key]) for key in _MEDIA_KEYS if part.get(key)][:1]
+            parts.append(Slot(kind, reference=next((part[key] for key in _MEDIA_KEYS if part.get(key)), None)))
         else:
-            texts.append(text_of(part.get("text"), "message"))
-    return _SPEAKERS.get(speaker, speaker), "\n".join(filter(None, texts)), media
+            parts += _text_parts(part.get("value") if part.get("text") is None else part["text"])
+    return Turn(_ROLES.get(speaker, speaker), parts)
+
+
+def _kind_of(part: dict[str, Any]) -> str | None:
+    """Qwen's own layout has no types: {"image": "a.png"}."""
+    if part.get("type") is None:
+        return next((kind for kind in ("image", "video") if part.get(kind)), None)
+    return _MEDIA_PARTS.get(str(part["type"]))
+
+
+def _text_parts(cell: Any) -> Parts:
+    """With the spaces and line breaks at its ends, which are part of a request."""
+    if isinstance(cell, str):
+        return split_at_placeholders(text_of(f"|{cell}|", "message")[1:-1])
+    return split_at_placeholders(text_of(cell, "message"))

@@ -5,8 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from aim_tune.data.answers import LETTERS, words
 from aim_tune.data.cells import list_of, text_of
+from aim_tune.data.scoring.options import LETTERS
+from aim_tune.data.scoring.words import key_words
 from analytic.errors import InputError
 
 Clue = Literal["columns from 0", "columns from 1", "quoted", "number among texts"]
@@ -101,7 +102,7 @@ def _is_whole_number(text: str) -> bool:
 def _position(text: str, options: tuple[str, ...]) -> int:
     if text in options:
         return options.index(text)
-    for form in (str.casefold, words) if len(text) > 1 else (str.casefold,):  # "A" is a letter, not an article
+    for form in (str.casefold, key_words) if len(text) > 1 else (str.casefold,):  # "A" is a letter, not an article
         matches = [at for at, option in enumerate(options) if form(option) == form(text)]
         if len(matches) == 1:
             return matches[0]

@@ -8,12 +8,12 @@ from itertools import count, islice
 
 from PIL import Image, ImageDraw, ImageFont
 
-from aim_tune.data.answers import LETTERS
 from aim_tune.data.image import probe_image
 from aim_tune.data.item import Item, Message, Slice
 from aim_tune.data.media import Kind, Media
-from aim_tune.data.metrics import METRICS
-from aim_tune.data.prompt import describe_metrics, guess_metric, write_prompt
+from aim_tune.data.notes import describe_metrics
+from aim_tune.data.prompt import CHOOSE, SHORT_ANSWER, list_options
+from aim_tune.data.scoring.options import LETTERS
 from aim_tune.data.video import encode_video, probe_video
 
 _SIDE = 512
@@ -36,6 +36,7 @@ _WORD_LIST = (
     "shadow spider station summer temple ticket tiger tunnel turtle valley violin wallet window winter wizard zebra"
 )
 _WORDS = _WORD_LIST.split()
+_INSTRUCTIONS = {"choice": CHOOSE, "count": "\nAnswer with a number.", "exact": SHORT_ANSWER}
 _SHAPES = ("circle", "square", "triangle")
 
 
@@ -45,6 +46,16 @@ class _Question:
     text: str
     answer: str
     options: tuple[str, ...] = ()
+
+    @property
+    def metric(self) -> str:
+        if self.options:
+            return "choice"
+        return "count" if self.category == "count" else "exact"
+
+    @property
+    def prompt(self) -> str:
+        return self.text + list_options(self.options) + _INSTRUCTIONS[self.metric]
 
 
 def demo_slice(kind: Kind, seed: int = 0, limit: int | None = None) -> Slice:
@@ -62,17 +73,8 @@ def _items(kind: Kind, seed: int) -> Iterator[Item]:
         for question in questions:
             row = next(rows)
             answers = (LETTERS[question.options.index(question.answer)] if question.options else question.answer,)
-            metric = guess_metric(question.text, answers, question.options)
-            prompt = write_prompt(question.text, options=question.options, instruction=METRICS[metric].instruction)
-            yield Item(
-                f"demo-{row}",
-                row,
-                (Message("user", (media, prompt)),),
-                answers,
-                question.options,
-                question.category,
-                metric,
-            )
+            messages = (Message("user", (media, question.prompt)),)
+            yield Item(f"demo-{row}", row, messages, answers, question.options, question.category, question.metric)
 
 
 def _picture(rng: random.Random, number: int) -> tuple[Media, list[_Question]]:

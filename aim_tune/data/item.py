@@ -8,8 +8,9 @@ from typing import Any
 
 from aim_tune.data.custom_metric import CustomMetric
 from aim_tune.data.media import Media, joint_digest
-from aim_tune.data.metrics import AUTO, METRICS, PROSE, Metric, metric_for_label, metric_for_output
+from aim_tune.data.metrics import AUTO, CHOICE, METRICS, PROSE, YES_NO, Metric, metric_for_label, metric_for_output
 from aim_tune.data.scoring.kinds import label_text
+from aim_tune.data.scoring.options import LETTERS
 from aim_tune.data.scoring.task import Task
 from aim_tune.data.scoring.unwrap import after_reasoning
 from analytic.errors import InputError
@@ -74,6 +75,7 @@ class Item:
             return Score(value or 0.0, value is not None)
         if self.metric not in METRICS:
             raise InputError(f"Item {self.id} is scored by {self.metric}, which is not loaded. Pass it as --metric.")
+        output = self._spelled_out(output)
         credits = []
         for metric, labels in self._labels().items():
             if (answer := metric.read(output, self._task)) is not None:
@@ -86,6 +88,7 @@ class Item:
             # A user's function is written for their labels, and may fail on a sentence in the place of one.
             with suppress(InputError):
                 return self._custom_agreement(output, reference)
+        output, reference = self._spelled_out(output), self._spelled_out(reference)
         metric = self._metric_for(reference)
         answer, expected = metric.read(output, self._task), metric.read(reference, self._task)
         if answer is None or expected is None:
@@ -101,9 +104,7 @@ class Item:
         """The score of guessing blindly."""
         if self.metric == "choice":
             return max(1, len(self.answers)) / len(self.options)
-        is_yes_no = self.metric == "yes-no" or (
-            self.metric.startswith(AUTO) and list(self._labels()) == [metric_for_label("yes-no", "")]
-        )
+        is_yes_no = self.metric == "yes-no" or (self.metric.startswith(AUTO) and list(self._labels()) == [YES_NO])
         return 0.5 if is_yes_no else 0.0
 
     @cached_property
@@ -125,6 +126,13 @@ class Item:
             return metric_for_output(self.metric, reference)
         metrics = list(self._labels())
         return next((metric for metric in metrics if metric.read(reference, self._task) is not None), metrics[0])
+
+    def _spelled_out(self, output: str) -> str:
+        """The text of the option that an output names, for a metric that compares texts and not letters."""
+        if not self.options or self.metric == "choice":
+            return output
+        letter = CHOICE.read(output, self._task)
+        return self.options[LETTERS.index(letter)] if letter else output
 
     def _custom_score(self, output: str, answers: tuple[str, ...]) -> float | None:
         answer = after_reasoning(output)

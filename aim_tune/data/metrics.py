@@ -73,7 +73,7 @@ METRICS = {name: metric.summary for name, metric in _BY_KIND.items()}
 """Every name that an item's metric can have, with a few words on it."""
 METRICS[AUTO] = "each answer by its kind"
 METRICS |= {f"{AUTO}-{order}": f"each answer by its kind, dates {words}" for order, words in _ORDERS.items()}
-PROSE = _BY_KIND["free-form"]
+CHOICE, YES_NO, PROSE = _BY_KIND["choice"], _BY_KIND["yes-no"], _BY_KIND["free-form"]
 
 
 def metric_for_label(name: str, label: str) -> Metric:

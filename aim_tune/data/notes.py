@@ -1,12 +1,14 @@
 """What the user is told about how their file was read, and about what is wrong with it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from aim_tune.data.columns import Columns
 from aim_tune.data.files.table import Table
 from aim_tune.data.item import Item
-from aim_tune.data.prompt import describe_metrics
+from aim_tune.data.metrics import METRICS
+from aim_tune.data.prompt import is_instructed
 from aim_tune.data.survey import Problems, Survey
 
 _LISTED_PROBLEMS = 50
@@ -20,7 +22,7 @@ def describe(
     items: Sequence[Item],
     found_by_name: Sequence[tuple[str, Path]],
     seed: int,
-    with_more_turns: int,
+    added: Counter[str],
 ) -> Iterator[str]:
     roles, unused = columns.seen()
     renamed = [f"{role} from {', '.join(names)}" for role, names in roles.items() if names != [role]]
@@ -43,11 +45,22 @@ def describe(
     if len(items) + survey.without_media.count + survey.problems.count < len(survey.strata):
         how = f", in proportion from {len(survey.categories):,} categories" if len(survey.categories) > 1 else ""
         yield f"Drew {_count(len(items), 'item')} with seed {seed}{how}."
-    if with_more_turns:
-        yield f"Only the first exchange with media is used of {_count(with_more_turns, 'longer conversation')}."
+    if added:
+        additions = [f"{what} for {_count(count, 'item')}" for what, count in added.items()]
+        yield f"Added after the question: {'; '.join(additions)}."
+    else:
+        yield "Nothing was added to the prompts."
     if unlabelled := sum(not item.answers for item in items):
         yield f"No answer is given for {unlabelled:,} of {_count(len(items), 'item')}; those are judged by agreement."
     yield describe_metrics(items)
+    if not added and any(item.metric in ("vqa", "relaxed") and not is_instructed(item.question) for item in items):
+        yield 'The metrics vqa and relaxed credit only a bare answer. Ask for one with --prompt "{question} …".'
+
+
+def describe_metrics(items: Sequence[Item]) -> str:
+    counts = Counter(item.metric for item in items).most_common()
+    parts = (f"{name} ({METRICS.get(name, 'your function')}) for {count:,}" for name, count in counts)
+    return f"Scoring: {'; '.join(parts)}."
 
 
 def bad_rows(path: Path, table: Table, problems: Problems, *, can_skip: bool) -> str:

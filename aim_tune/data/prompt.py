@@ -1,21 +1,15 @@
-"""Choosing an item's metric, and writing its prompt."""
+"""The only words that are ever added to a request: a list of options, and a benchmark's own instruction."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
-from aim_tune.data.answers import LETTERS, words
-from aim_tune.data.item import Item
-from aim_tune.data.metrics import METRICS
+from aim_tune.data.columns import plain_name
+from aim_tune.data.scoring.options import LETTERS
 
-_LONGEST_SHORT_ANSWER = 6  # words; a longer reference is prose, which no model matches exactly
-_FEWEST_VQA_ANSWERS = 4
-_YES_NO_CODES = {"1": "yes", "y": "yes", "0": "no", "n": "no"}
+CHOOSE = "\nAnswer with the option's letter from the given choices directly."
+SHORT_ANSWER = "\nAnswer the question using a single word or phrase."
 
-_NUMBERED_PLACEHOLDER = re.compile(r"<(image|video)[ _]?(\d+)>", re.IGNORECASE)
-_PLACEHOLDER = re.compile(
-    r"[ \t]{0,8}(?:<(?:image|video|img)>|<\|(?:image|video)(?:_pad|_\d+)?\|>)[ \t]*\n?", re.IGNORECASE
-)
 _INSTRUCTION = re.compile(
     r"(?:^|[.?!:\n(]\s{0,8})(?:please\s+)?(?:only\s+|just\s+)?(?:answer|respond|reply)\s+"
     r"(?:with|in|using|only|briefly|directly|by|as|the question (?:using|with|in|directly))\b"
@@ -24,58 +18,46 @@ _INSTRUCTION = re.compile(
     r"|\boption'?s? letter\b|\bonly (?:give )?the (?:best option|letter|number)\b|\b(?:short|brief) answer\b",
     re.IGNORECASE,
 )
-_ASKS_YES_NO = re.compile(
-    r"\byes\W*(?:or|/)\W*no\b|^(?:is|are|was|were|does|do|did|has|have)\b(?![^?]*\b(?:or|you)\b)[^?]*\?(?:$|\s+answer)",
-    re.IGNORECASE,
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    names: str
+    """A pattern for the words that its files have in their names, and its rows in their ids."""
+    columns: tuple[set[str], ...]
+    """Sets of columns that only it has."""
+    instruction: str = SHORT_ANSWER
+    metric: str | None = None
+    """Its own, where the labels cannot tell. Only a name says that 5% off is right: elsewhere 19.99 is not 20.50."""
+
+
+BENCHMARKS = (
+    Benchmark("ChartQA", "chartqa", ({"imgname", "query"},), metric="relaxed"),
+    Benchmark("TextVQA", "text_?vqa", ({"image_classes", "flickr_original_url"}, {"image_classes", "ocr_tokens"})),
+    Benchmark(
+        "VQAv2", "vqa_?v2|(?:openended|v2)_mscoco", ({"question_type", "answer_type", "multiple_choice_answer"},)
+    ),
+    Benchmark("GQA", "gqa|(?:testdev|val|train)_(?:balanced|all)_questions", ({"imageid", "fullanswer"},)),
+    Benchmark("POPE", "pope", (), instruction=" Answer yes or no."),
 )
-_ASKS_OPENLY = re.compile(r"(?:what|which|who|where|when|why|how)\b[^?.]*\?$", re.IGNORECASE)
-_ASKS_COUNT = re.compile(r"\bhow many\b|\bnumber of\b|^count\b", re.IGNORECASE)
-_ASKS_BRIEFLY = re.compile(r"\b(?:single|one)[ -]word\b|\b(?:short|brief) (?:answer|phrase)\b", re.IGNORECASE)
 
 
-def without_placeholders(text: str) -> str:
-    """The chat template places the media. A numbered placeholder is also a reference, so it stays as words."""
-    if "<" not in text:
-        return text
-    pieces = _PLACEHOLDER.split(_NUMBERED_PLACEHOLDER.sub(r"\1 \2", text))
-    return "".join(piece if piece.endswith("\n") else f"{piece} " for piece in pieces if piece).strip()
+def benchmark_named(name: str) -> Benchmark | None:
+    spelled = plain_name(name)
+    return next((each for each in BENCHMARKS if re.search(rf"(?<![a-z])(?:{each.names})(?![a-z])", spelled)), None)
 
 
-def spell_yes_no(question: str, answers: tuple[str, ...]) -> tuple[str, ...]:
-    """The labels 1 and 0, or Y and N, on a question that asks for yes or no."""
-    if len(answers) == 1 and answers[0].lower() in _YES_NO_CODES and _ASKS_YES_NO.search(question):
-        return (_YES_NO_CODES[answers[0].lower()],)
-    return answers
+def benchmark_with(columns: Collection[str]) -> Benchmark | None:
+    names = set(map(plain_name, columns))
+    return next((each for each in BENCHMARKS if any(own <= names for own in each.columns)), None)
 
 
-def guess_metric(question: str, answers: Sequence[str], options: Sequence[str]) -> str:
-    if options:
-        return "choice"
-    if not answers:
-        wordings = {"yes-no": _ASKS_YES_NO, "count": _ASKS_COUNT, "exact": _ASKS_BRIEFLY}
-        return next((name for name, wording in wordings.items() if wording.search(question)), "free-form")
-    labels = [" ".join(words(answer)) for answer in answers]
-    if min(len(label.split()) for label in labels) > _LONGEST_SHORT_ANSWER:
-        return "free-form"
-    if len(labels) >= _FEWEST_VQA_ANSWERS and len(set(labels)) < len(labels):  # votes repeat; aliases do not
-        return "vqa"
-    if set(labels) <= {"yes", "no", "true", "false"} and not _ASKS_OPENLY.match(question):
-        return "yes-no"
-    if _ASKS_COUNT.search(question) and all(re.fullmatch(r"(0|[1-9]\d{0,8})(\.0)?", label) for label in labels):
-        return "count"
-    return "exact"
+def is_instructed(text: str) -> bool:
+    """Whether a request already says how to answer."""
+    return bool(_INSTRUCTION.search(text))
 
 
-def write_prompt(question: str, *, hint: str = "", options: Sequence[str] = (), instruction: str = "") -> str:
+def list_options(options: Sequence[str]) -> str:
     """The layout of LLaVA's evaluation scripts, which most open models were tuned on."""
-    lines = [hint, question, *(f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))]
-    is_instructed = _INSTRUCTION.search(question) or _INSTRUCTION.search(hint)
-    return "\n".join(filter(None, lines)) + ("" if is_instructed else instruction)
-
-
-def describe_metrics(items: Sequence[Item]) -> str:
-    counts = Counter(item.metric for item in items).most_common()
-    parts = (
-        f"{name} ({METRICS[name].summary if name in METRICS else 'your function'}) for {n:,}" for name, n in counts
-    )
-    return f"Scoring: {'; '.join(parts)}."
+    return "".join(f"\n{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))

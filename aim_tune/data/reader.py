@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from aim_tune.data import notes
@@ -15,6 +15,7 @@ from aim_tune.data.files.sources import open_source
 from aim_tune.data.files.table import Row, Table
 from aim_tune.data.item import Item, Slice
 from aim_tune.data.locate import Locator
+from aim_tune.data.prompt import benchmark_named, benchmark_with
 from aim_tune.data.record import QUESTION_SLOT, Record, media_in, read_record
 from aim_tune.data.survey import Survey, as_row_id, survey_rows
 from analytic.errors import InputError
@@ -53,13 +54,16 @@ def read_slice(
     survey = survey_rows(table, roles, prompt)
     _check_columns(path, table, survey, roles)
     survey.convention.check()
-    is_chartqa = "chartqa" in path.name.lower() or roles.seen()[0].get("image") == ["imgname"]
-    assembler = Assembler(survey.convention, locator, chosen_metric, is_chartqa, adds_instructions=not is_template)
+    used, unused = roles.seen()
+    benchmark = benchmark_named(path.name) or benchmark_with([*unused, *chain(*used.values())])
+    assembler = Assembler(
+        survey.convention, locator, chosen_metric, survey.metrics(), benchmark, adds_instructions=not is_template
+    )
 
     order = survey.drawing_order(seed)
     wanted = min(limit or len(order), len(order))
     items: dict[int, Item] = {}
-    with_more_turns = tried = 0
+    tried = 0
     while len(items) < wanted and tried < len(order) and (skip_bad_rows or not tried):
         # Each round reads the file again, so a round that replaces skipped rows fetches more than it may need.
         positions = order[tried : tried + max(wanted, min(tried, 10 * wanted))].tolist()
@@ -68,7 +72,6 @@ def read_slice(
             _, category = survey.category(record.category)
             try:
                 items[position] = assembler.item(record, number, record.id or str(position + 1), category)
-                with_more_turns += record.has_more_turns
             except InputError as error:
                 survey.problems.add(number, str(error))
             if len(items) == wanted:
@@ -79,7 +82,7 @@ def read_slice(
     if not items:
         raise InputError(f"No row of {path} has an image or a video. {notes.column_advice(roles, 'image')}")
     drawn = _with_unique_ids([items[position] for position in sorted(items)])
-    told = notes.describe(table, survey, roles, drawn, locator.found_by_name, seed, with_more_turns)
+    told = notes.describe(table, survey, roles, drawn, locator.found_by_name, seed, assembler.added)
     return Slice(drawn, Path(os.path.abspath(path)).name, tuple(told))
 
 

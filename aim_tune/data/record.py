@@ -5,34 +5,47 @@ from math import inf
 from typing import Any
 
 from aim_tune.data.cells import list_of, seconds_of, text_of
-from aim_tune.data.chat import Exchange, first_exchange
+from aim_tune.data.chat import (
+    Parts,
+    Slot,
+    Turn,
+    check_roles,
+    joined,
+    leading_media,
+    read_conversation,
+    split_at_placeholders,
+    text_in,
+)
 from aim_tune.data.choices import Clue, Label, options_in_cells, options_in_question, read_label
 from aim_tune.data.columns import ANSWER_ROLES, MEDIA_ROLES, Layout
+from aim_tune.data.labels import labels_in
 from aim_tune.data.limits import MAX_MEDIA, MAX_PROMPT_CHARACTERS
 from aim_tune.data.media import Span
-from aim_tune.data.prompt import without_placeholders
+from aim_tune.data.scoring.kinds import label_text
+from aim_tune.data.scoring.unwrap import without_preface
 from analytic.errors import InputError
 
 QUESTION_SLOT = "{question}"
-_NO_EXCHANGE = Exchange("", "", "", [], has_more=False)
 
 
 @dataclass(frozen=True)
 class Record:
     id: str
     category: str
+    turns: list[Turn]
+    """Up to the user's last, which has the hint and the template of --prompt in it."""
     question: str
-    hint: str
     options: tuple[str, ...]
-    options_are_written: bool
-    """Whether the question already lists them."""
+    lists_options: bool
+    """Whether the question has a lettered list."""
+    unlisted_options: tuple[str, ...]
+    """The options as written, if the question does not list them."""
     answers: tuple[str, ...]
     labels: tuple[Label, ...]
     """The answers of a multiple-choice question."""
     media: list[tuple[str, Any]]
-    """The role of a column, and a path, a name, an address or the content itself."""
+    """Those in columns: the role of the column, and a path, a name, an address or the content itself."""
     span: Span | None
-    has_more_turns: bool
 
 
 def media_in(cells: dict[str, Any], layout: Layout) -> list[tuple[str, Any]]:
@@ -44,18 +57,30 @@ def media_in(cells: dict[str, Any], layout: Layout) -> list[tuple[str, Any]]:
 def read_record(cells: dict[str, Any], layout: Layout, prompt: str | None, *, typed: bool) -> Record | None:
     """None for a row with no media. Raises InputError, in words that follow the row's number."""
     messages = layout.cell(cells, "messages")
-    exchange = first_exchange(list_of(messages)) if messages and "question" not in layout.roles else _NO_EXCHANGE
-    media = exchange.media or media_in(cells, layout)
-    if not media:
+    turns, reply = read_conversation(list_of(messages)) if messages and "question" not in layout.roles else ([], "")
+    inline = sum(isinstance(part, Slot) and part.reference is not None for turn in turns for part in turn.parts)
+    # Beside a chat that holds its own media, a column only repeats them.
+    media = [] if inline else media_in(cells, layout)
+    if not media and not inline:
         return None
-    if len(media) > MAX_MEDIA:
-        raise InputError(f"it has {len(media)} images or videos, and the limit is {MAX_MEDIA}")
+    if len(media) + inline > MAX_MEDIA:
+        raise InputError(f"it has {len(media) + inline} images or videos, and the limit is {MAX_MEDIA}")
 
-    question = _question(exchange.question or text_of(layout.cell(cells, "question"), "question"), prompt)
-    hint = without_placeholders(exchange.system or text_of(layout.cell(cells, "hint"), "hint"))
+    check_roles(turns)
+    earlier = turns[:-1]
+    asked = turns[-1].parts if turns else split_at_placeholders(text_of(layout.cell(cells, "question"), "question"))
+    if prompt and QUESTION_SLOT not in prompt:
+        asked = split_at_placeholders(prompt)
+    elif not text_in(asked) and not any(text_in(turn.parts) for turn in earlier):
+        raise InputError("its question is empty")
+    elif prompt:
+        asked = _in_template(asked, prompt)
+    question = text_in(asked)
+    if hint := text_of(layout.cell(cells, "hint"), "hint"):
+        asked = _after_hint(asked, hint)
     option_cells = [cells[name] for name in layout.roles.get("options", ())]
     options = options_in_cells(option_cells) if option_cells else ()
-    length = len(question) + len(hint) + sum(map(len, options))
+    length = len(question) + len(hint) + sum(map(len, options)) + sum(len(text_in(turn.parts)) for turn in earlier)
     if length > MAX_PROMPT_CHARACTERS:
         raise InputError(f"its prompt has {length:,} characters, and the limit is {MAX_PROMPT_CHARACTERS:,}")
 
@@ -63,14 +88,16 @@ def read_record(cells: dict[str, Any], layout: Layout, prompt: str | None, *, ty
         (role for role in ANSWER_ROLES if role in layout.roles and layout.cell(cells, role) is not None), "answer"
     )
     answer = layout.cell(cells, role)
-    answers = _answers(exchange.reply if answer is None else answer)
+    answers = (reply,) if answer is None and reply else labels_in(answer)
     written = options_in_question(question)
+    lists_options = bool(written) and len(options) in (0, len(written))
     declared = role.partition("_")[2] or None
     labels: tuple[Label, ...] = ()
     if options or written:
         clue = _clue(answer, option_cells, layout, typed)
         try:
-            labels = tuple(read_label(text, options or written, declared, clue) for text in answers)
+            stated = [without_preface(label_text(reply))] if answer is None and reply else answers
+            labels = tuple(read_label(text, options or written, declared, clue) for text in stated)
         except InputError:
             if options or all(len(text) == 1 for text in answers):
                 raise
@@ -78,20 +105,20 @@ def read_record(cells: dict[str, Any], layout: Layout, prompt: str | None, *, ty
     elif declared in ("index", "number") and answers:
         if layout.cell(cells, "answer") is None:
             raise InputError("its answer is the number of an option, but it has no options")
-        answers = _answers(layout.cell(cells, "answer"))
+        answers = labels_in(layout.cell(cells, "answer"))
 
     return Record(
         id=text_of(layout.cell(cells, "id"), "id"),
         category=_category(layout.cell(cells, "category")),
+        turns=[*earlier, Turn("user", asked)],
         question=question,
-        hint=hint,
-        options=tuple(map(without_placeholders, options)) or written,
-        options_are_written=bool(written) and len(options) in (0, len(written)),
+        options=tuple(text_in(split_at_placeholders(option)) for option in options) or written,
+        lists_options=lists_options,
+        unlisted_options=() if lists_options else options,
         answers=answers,
         labels=labels,
         media=media,
         span=_span(cells, layout) if "start" in layout.roles or "end" in layout.roles else None,
-        has_more_turns=exchange.has_more,
     )
 
 
@@ -99,20 +126,16 @@ def _is_blank(value: Any) -> bool:
     return value is None or value != value or (isinstance(value, str) and not value.strip())
 
 
-def _question(text: str, prompt: str | None) -> str:
-    if prompt and QUESTION_SLOT not in prompt:
-        return without_placeholders(prompt)
-    text = without_placeholders(text)
-    if not text:
-        raise InputError("its question is empty")
-    return without_placeholders(prompt).replace(QUESTION_SLOT, text) if prompt else text
+def _in_template(asked: Parts, template: str) -> Parts:
+    """Media that open the question stay in front of the template's words."""
+    media, question = leading_media(asked)
+    first, *rest = map(split_at_placeholders, template.split(QUESTION_SLOT))
+    return joined(media, first, *(run for piece in rest for run in (question, piece)))
 
 
-def _answers(cell: Any) -> tuple[str, ...]:
-    if isinstance(cell, dict) and "answer" in cell:  # Arrow stores a list of objects as an object of lists
-        cell = cell["answer"]
-    values = (value.get("answer", value) if isinstance(value, dict) else value for value in list_of(cell))
-    return tuple(filter(None, [text_of(value, "answer") for value in values]))
+def _after_hint(asked: Parts, hint: str) -> Parts:
+    media, question = leading_media(asked)
+    return joined(media, split_at_placeholders(f"{hint}\n"), question)
 
 
 def _clue(answer: Any, option_cells: list[Any], layout: Layout, typed: bool) -> Clue | None:

@@ -1,6 +1,7 @@
 """One pass over all the rows, which keeps a few bytes of each: enough to draw a sample and to report faults."""
 
 from array import array
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +11,7 @@ from aim_tune.data.columns import Columns, plain_name
 from aim_tune.data.files.table import Table
 from aim_tune.data.locate import is_embedded
 from aim_tune.data.record import read_record
+from aim_tune.data.scoring.kinds import Tally, date_order
 from analytic.errors import InputError
 
 _UNUSABLE = -1
@@ -38,12 +40,19 @@ class Survey:
     image_rows: dict[str, int] = field(default_factory=dict)
     """By id, the position of each row that embeds an image: VLMEvalKit's other rows refer to them."""
     convention: Convention = field(default_factory=Convention)
+    tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    """The kinds of the labels of each category."""
     problems: Problems = field(default_factory=Problems)
     without_media: Problems = field(default_factory=Problems)
 
     def category(self, name: str) -> tuple[int, str]:
         """Spellings that differ in case, spacing or a final full stop are one category."""
         return self.categories.setdefault(plain_name(name).rstrip("."), (len(self.categories), name))
+
+    def metrics(self) -> dict[str, str]:
+        """For each category, the metric that fits all of its labels."""
+        order = date_order(sum((tally.orders for tally in self.tallies.values()), Counter()))
+        return {category: tally.metric(order) for category, tally in self.tallies.items()}
 
     def drawing_order(self, seed: int) -> np.ndarray:
         """The positions of the usable rows, shuffled so that every prefix has each category in proportion.
@@ -78,7 +87,9 @@ def survey_rows(table: Table, columns: Columns, prompt: str | None) -> Survey:
         if record is None:
             survey.without_media.add(number, "")
             continue
-        survey.strata[-1], _ = survey.category(record.category)
+        survey.strata[-1], category = survey.category(record.category)
+        if record.answers and not record.options:
+            survey.tallies[category].add(record.answers, record.question)
         for label in record.labels:
             survey.convention.learn(label)
     return survey

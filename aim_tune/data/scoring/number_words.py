@@ -15,7 +15,7 @@ _SCALE = "|".join(SCALES)
 _TENS = "|".join(word for word, value in NUMBER_WORDS.items() if value >= 20)
 _DIGIT = "|".join(word for word, value in NUMBER_WORDS.items() if value < 10)
 _BELOW_100 = rf"(?:(?:{_TENS})[ -](?:{_DIGIT})|{_SMALL})\b"
-_HAN = "零〇一二两兩三四五六七八九十百千万"  # noqa: RUF001
+_HAN = "零〇一二两兩三四五六七八九十百千万"
 
 SPELLED = (
     rf"\b(?:{_BELOW_100}|a(?= (?:{_SCALE})\b))(?: (?:{_SCALE})\b(?:(?: and)? {_BELOW_100})?)*"

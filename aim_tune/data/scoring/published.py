@@ -55,5 +55,3 @@ def relaxed_accuracy(answer: float | str, labels: Sequence[float | str]) -> floa
     return float(
         any(abs(answer - label) / abs(label) <= RELAXED_TOLERANCE if label else not answer for label in numbers)
     )
-
-

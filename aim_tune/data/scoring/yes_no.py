@@ -22,10 +22,6 @@ def whole_yes_no(text: str) -> str | None:
     return "no" if word in NO else None
 
 
-def yes_no_label(text: str) -> str | None:
-    return CODES.get(text.lower()) or opening_verdict(text)
-
-
 def opening_verdict(text: str) -> str | None:
     """The yes or no that stands by itself at the start of a text: "No, it is red", but not "No parking"."""
     opening = _OPENING.match(text)

@@ -1,0 +1,79 @@
+"""Putting a row's media into the places that its turns keep for them."""
+
+from collections.abc import Callable, Sequence
+
+from aim_tune.data.chat import Slot, Turn
+from aim_tune.data.item import Message
+from aim_tune.data.media import Media
+
+Pages = tuple[Media, ...]
+"""What one reference gives: an image, a video, or the pages of a document."""
+Place = tuple[int, int]
+"""The position of a turn, and of a part in it."""
+
+
+def place_media(turns: Sequence[Turn], listed: Sequence[Pages], locate: Callable[[Slot], Pages]) -> tuple[Message, ...]:
+    """`listed` are the media of the row's columns. Those that no placeholder takes open the user's first turn."""
+    taken = _assign(turns, listed)
+    spare = [index for index in range(len(listed)) if index not in taken.values()]
+    first_user = next(at for at, turn in enumerate(turns) if turn.role == "user")
+    messages = []
+    for at, turn in enumerate(turns):
+        parts: list[str | Media] = []
+        waiting = list(spare) if at == first_user else []
+        runs_on = False
+        for place, part in enumerate(turn.parts):
+            index = taken.get((at, place))
+            # Spare media keep their order among those that placeholders put at the start too.
+            while waiting and (index is None or waiting[0] < index):
+                parts += listed[waiting.pop(0)]
+            if isinstance(part, Slot) and (index is not None or part.reference is not None):
+                parts += locate(part) if index is None else listed[index]
+                continue
+            text = part if isinstance(part, str) else part.name
+            if (runs_on or isinstance(part, Slot)) and parts and isinstance(parts[-1], str):
+                parts[-1] += text
+            else:
+                parts.append(text)
+            runs_on = isinstance(part, Slot)
+        parts += [media for index in waiting for media in listed[index]]
+        messages.append(Message(turn.role, _trimmed(parts, turn)))
+    return tuple(messages)
+
+
+def _assign(turns: Sequence[Turn], listed: Sequence[Pages]) -> dict[Place, int]:
+    """Each of the listed media goes to one slot: the first that has its number, or else the next with none."""
+    slots = {
+        (at, place): part
+        for at, turn in enumerate(turns)
+        for place, part in enumerate(turn.parts)
+        if isinstance(part, Slot) and part.reference is None
+    }
+    taken: dict[Place, int] = {}
+    for place, slot in sorted(slots.items(), key=lambda entry: entry[1].number is None):
+        # LLaVA writes <image> for a video too.
+        fitting = [i for i, pages in enumerate(listed) if pages[0].kind == slot.kind] or list(range(len(listed)))
+        if slot.number is not None:
+            first_number = min(1, *(other.number for other in slots.values() if other.number is not None))
+            fitting = fitting[slot.number - first_number :][:1]
+        if free := [index for index in fitting if index not in taken.values()]:
+            taken[place] = free[0]
+    return taken
+
+
+def _trimmed(parts: list[str | Media], turn: Turn) -> tuple[str | Media, ...]:
+    """Without the white space that only set a placeholder apart from the start or the end of the text."""
+    texts = [at for at, part in enumerate(parts) if isinstance(part, str) and part.strip()]
+    trimmed = []
+    for at, part in enumerate(parts):
+        if isinstance(part, str) and at == min(texts, default=at) and _is_placeholder(turn.parts[0]):
+            part = part.lstrip()
+        if isinstance(part, str) and at == max(texts, default=at) and _is_placeholder(turn.parts[-1]):
+            part = part.rstrip()
+        if not isinstance(part, str) or part.strip():
+            trimmed.append(part)
+    return tuple(trimmed)
+
+
+def _is_placeholder(part: str | Slot) -> bool:
+    return isinstance(part, Slot) and part.reference is None
