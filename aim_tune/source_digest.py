@@ -169,4 +169,5 @@ def _is_users(path: Path) -> bool:
 @cache
 def _library_folders() -> list[Path]:
     ours = [Path(__file__).parents[1] / package for package in _OUR_PACKAGES]
-    return [Path(folder).resolve() for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages(), *ours)]
+    installed = map(Path, [sysconfig.get_path("stdlib"), *site.getsitepackages()])
+    return [folder.resolve() for folder in (*installed, *ours)]

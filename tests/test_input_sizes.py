@@ -3,7 +3,7 @@ import weakref
 import pytest
 import torch
 from PIL import Image
-from transformers import AutoProcessor
+from transformers import AutoImageProcessor, AutoProcessor
 
 from aim_tune import inputs
 from aim_tune.config import AimConfig
@@ -30,7 +30,8 @@ def stock(processor, images, **options):
 @pytest.mark.parametrize("backend", ["torchvision", "pil"])
 @pytest.mark.parametrize("family", ["idefics3", "smolvlm", "llava", "gemma3"])
 def test_scaling_each_image_early_gives_the_stock_processors_pixels(checkpoint, family, backend):
-    processor = AutoProcessor.from_pretrained(checkpoint(family), backend=backend)
+    processor = AutoProcessor.from_pretrained(checkpoint(family))
+    processor.image_processor = AutoImageProcessor.from_pretrained(checkpoint(family), backend=backend)
     sizes = [(301, 199), (97, 403), (200, 199), (11, 7), (64, 64), (500, 3)]
     images = [noise_image(seed, size) for seed, size in enumerate(sizes)]
     images += [images[0].convert("L"), images[1].convert("RGBA")]

@@ -114,9 +114,11 @@ def read_json(path: Path, columns: Columns) -> Table:
 
 
 def _is_id_of_row(key: str, value: Any, columns: Columns) -> bool:
-    if not isinstance(value, dict) or key in _ENVELOPES or columns.is_essential(key):
+    if not isinstance(value, dict) or key in _ENVELOPES:
         return False
-    return bool(_question_groups(value)) or any(map(columns.is_essential, value))
+    if _question_groups(value):
+        return True
+    return not columns.is_essential(key) and any(map(columns.is_essential, value))
 
 
 def _question_groups(value: Any) -> dict[str, list[Any]]:
@@ -164,8 +166,7 @@ def _keyed_rows(path: Path) -> Iterator[Row]:
     with open_text(path) as file:
         scanner = _Scanner(file, path)
         for number, key in enumerate(scanner.entries(), 1):
-            value = scanner.value()
-            yield from _rows_under(key, value, number)
+            yield from _rows_under(str(key), scanner.value(), number)
         scanner.finish()
 
 
