@@ -1,16 +1,15 @@
 """Knowing a user's function by its content, so that results are not reused across a change to it."""
 
 import ast
+import dis
 import hashlib
 import importlib.util
-import pickle
 import re
-import site
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -22,13 +21,13 @@ def source_digest(function: Callable[..., Any]) -> str:
     """A hash of a function's code, of the values bound to it, and of the user's own files that it depends on.
 
     Those are the file that defines it and the files that this imports, at any depth, also inside a function.
+    In a script or a notebook, only the variables and functions that it uses count, and not the lines around them.
     The hash is the same in another process, and after the files are moved. Take it before the function is first
     called, since a function may change its own state.
     """
     walk = _Walk()
     description = walk.describe(function)
-    sources = sorted(hashlib.sha256(source.encode()).hexdigest() for source in walk.sources.values())
-    return hashlib.sha256(ascii((description, sources)).encode()).hexdigest()[:32]
+    return _hashed([description, sorted(map(_hashed, walk.sources.values()))])[:32]
 
 
 class _Walk:
@@ -36,23 +35,21 @@ class _Walk:
 
     def __init__(self) -> None:
         self.sources: dict[Path, str] = {}
-        self._ancestors: list[int] = []
+        self._described: dict[int, tuple[Any, str]] = {}  # each value is kept, so that no other gets its id
 
-    def describe(self, value: Any) -> Any:
+    def describe(self, value: Any) -> str:
         if value is None or isinstance(value, str | bytes | int | float | complex):
             return repr(value)
-        if id(value) in self._ancestors:
-            return "itself"
-        self._ancestors.append(id(value))
-        description = self._describe_parts(value)
-        self._ancestors.pop()
-        return description
+        if id(value) not in self._described:
+            self._described[id(value)] = (value, "itself")
+            self._described[id(value)] = (value, _hashed(self._describe_parts(value)))
+        return self._described[id(value)][1]
 
     def _describe_parts(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [self.describe(element) for element in value]
         if isinstance(value, set | frozenset):  # their order differs between processes
-            return sorted(ascii(self.describe(element)) for element in value)
+            return sorted(map(self.describe, value))
         if isinstance(value, Mapping):
             return self.describe(list(value.items()))
         if isinstance(value, partial):
@@ -79,24 +76,31 @@ class _Walk:
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # a variable that has no value yet
                 bound.append(cell.cell_contents)
-        file = function.__globals__.get("__file__")
+        file = None if function.__module__ == "__main__" else function.__globals__.get("__file__")
+        self._add_file(file, if_installed=True)
         if file and not _is_users(Path(file)):
             return [function.__module__, function.__qualname__, self.describe(bound)]
-        self._add_file(file)
-        # A script or a notebook sets its variables as it runs, so its text does not tell their values.
-        if not file or function.__module__ == "__main__":
-            for name in sorted(set(_names_in(function.__code__))):
-                if name in function.__globals__:
-                    bound.append(function.__globals__[name])
-                else:
-                    self._add_import(name, [])
+        if not file:
+            bound += self._globals_used(function)
         return self.describe([function.__code__, bound])
 
+    def _globals_used(self, function: FunctionType) -> list[Any]:
+        """The values of the global variables that a function reads. The files that it imports are added on the way."""
+        values, module = [], ""
+        for step in _instructions(function.__code__):
+            if step.opname == "LOAD_GLOBAL":
+                values.append(function.__globals__.get(step.argval))
+            elif step.opname == "IMPORT_NAME":
+                self._add_import(module := step.argval, [])
+            elif step.opname == "IMPORT_FROM":
+                self._add_import(f"{module}.{step.argval}", [])
+        return values
+
     def _class(self, cls: type) -> Any:
-        file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+        file = None if cls.__module__ == "__main__" else getattr(sys.modules.get(cls.__module__), "__file__", None)
+        self._add_file(file, if_installed=True)
         if cls.__module__ in sys.stdlib_module_names or (file and not _is_users(Path(file))):
             return [cls.__module__, cls.__qualname__]
-        self._add_file(file)
         members = {
             name: member
             for name, member in vars(cls).items()
@@ -117,19 +121,26 @@ class _Walk:
             return self.describe([value.pattern, value.flags])
         try:
             state = value.__reduce_ex__(4)  # what pickle would keep of it
-        except (TypeError, pickle.PicklingError):  # a lock or an open file
+        except Exception:  # a lock, a connection or an open file, each of which refuses in its own way
             state = None
         if isinstance(state, tuple):
             state = [list(part) if isinstance(part, Iterator) else part for part in state[1:]]
         return self.describe([type(value), state])
 
-    def _add_file(self, file: str | Path | None) -> None:
+    def _add_file(self, file: str | Path | None, *, if_installed: bool = False) -> None:
+        """Add a file of the user's and what it imports, or with `if_installed` also an installed file alone."""
         if file is None:
             return
         path = Path(file).resolve()
-        if path in self.sources or path.suffix != ".py" or not path.is_file() or not _is_users(path):
+        if path in self.sources or path.suffix != ".py" or not path.is_file():
             return
-        self.sources[path] = importlib.util.decode_source(path.read_bytes())
+        if _is_users(path) or (if_installed and _is_installed(path)):
+            self.sources[path] = importlib.util.decode_source(path.read_bytes())
+        if _is_users(path):
+            with suppress(SyntaxError):  # it is reported if the file is ever imported
+                self._add_imports_of(path)
+
+    def _add_imports_of(self, path: Path) -> None:
         for node in ast.walk(ast.parse(self.sources[path])):
             if isinstance(node, ast.Import):
                 for alias in node.names:
@@ -154,20 +165,25 @@ class _Walk:
                 self._add_file(module / "__init__.py")
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _hashed(description: Any) -> str:
+    return hashlib.sha256(ascii(description).encode()).hexdigest()
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from _instructions(constant)
+
+
+def _is_installed(path: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts) and not _is_ours(path)
+
+
+def _is_ours(path: Path) -> bool:
+    return any(path.resolve().is_relative_to(Path(__file__).resolve().parents[1] / name) for name in _OUR_PACKAGES)
 
 
 def _is_users(path: Path) -> bool:
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return not is_installed and not any(path.resolve().is_relative_to(folder) for folder in _library_folders())
-
-
-@cache
-def _library_folders() -> list[Path]:
-    ours = [Path(__file__).parents[1] / package for package in _OUR_PACKAGES]
-    installed = map(Path, [sysconfig.get_path("stdlib"), *site.getsitepackages()])
-    return [folder.resolve() for folder in (*installed, *ours)]
+    is_standard = path.resolve().is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
+    return not (is_standard or _is_installed(path) or _is_ours(path))

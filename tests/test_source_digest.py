@@ -1,4 +1,5 @@
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -94,3 +95,26 @@ def test_the_digest_follows_a_modules_weights():
         return torch.nn.Linear(3, 1).bfloat16()
 
     assert source_digest(linear(0)) == source_digest(linear(0)) != source_digest(linear(1))
+
+
+def test_a_scripts_function_is_not_known_by_the_lines_around_it(folder):
+    sys.path.append(str(folder))
+
+    def digest(budget):
+        script = folder / "script.py"
+        script.write_text(f"BUDGET = {budget}\ndef score():\n    from lazy import deep\n    return deep.WEIGHT\n")
+        return source_digest(runpy.run_path(str(script), run_name="__main__")["score"])
+
+    first = digest(1)
+    assert digest(2) == first
+    (folder / "lazy" / "deep.py").write_text("WEIGHT = 1\n")
+    assert digest(2) != first
+
+
+def test_an_installed_function_is_known_by_its_file(tmp_path):
+    (path := tmp_path / "site-packages" / "metric.py").parent.mkdir()
+    digests = set()
+    for value in (0, 1):
+        path.write_text(f"def score(): return {value}\n")
+        digests.add(source_digest(runpy.run_path(str(path))["score"]))
+    assert len(digests) == 2
