@@ -128,8 +128,10 @@ def _open(source: Source) -> Image.Image:
     formats: tuple[str, ...] = _FORMATS
     header = first_bytes(source, 32)
     if header[4:8] == b"ftyp" and any(brand in header for brand in _HEIF_BRANDS):
-        import pillow_heif  # late, so that a server needs it only for such a file
-
+        try:  # transformers loads an export only if it has every library that is imported outside a `try`
+            import pillow_heif
+        except ImportError:
+            raise InputError("Reading a HEIC file needs a library: pip install pillow-heif") from None
         pillow_heif.register_heif_opener()
         formats = ("HEIF",)
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):

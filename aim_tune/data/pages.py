@@ -56,8 +56,10 @@ def tiff_pages(image: Image.Image, most: int = MAX_PAGES + 1) -> list[int]:
 
 @contextmanager
 def _opened_pdf(source: Source, name: str) -> Iterator[Any]:
-    import pypdfium2  # late, so that a server needs it only for such a file
-
+    try:  # transformers loads an export only if it has every library that is imported outside a `try`
+        import pypdfium2
+    except ImportError:
+        raise InputError("Reading a PDF file needs a library: pip install pypdfium2") from None
     try:
         with _PDFIUM_LOCK, pypdfium2.PdfDocument(source) as document:
             yield document

@@ -1,4 +1,5 @@
 import io
+import sys
 
 import numpy as np
 import pillow_heif
@@ -159,3 +160,15 @@ def test_a_phones_photo_is_upright_for_us_and_for_a_server(format):
         assert np.abs(np.asarray(image, int) - upright).mean() < 3
     with pytest.raises(InputError):
         probe_image(content[:-40], "cut")
+
+
+def test_a_server_needs_the_pdf_and_heic_libraries_only_for_such_files(monkeypatch):
+    from transformers.dynamic_module_utils import get_imports
+
+    for library, module in (("pypdfium2", "pages"), ("pillow_heif", "image")):
+        assert library not in get_imports(sys.modules[f"aim_tune.data.{module}"].__file__)
+        monkeypatch.setitem(sys.modules, library, None)
+    assert len(probe_images(document("TIFF"), "x")) == 3
+    for content, library in ((document("PDF"), "pypdfium2"), (b"\0\0\0\x18ftypheic", "pillow-heif")):
+        with pytest.raises(InputError, match=f"pip install {library}"):
+            probe_images(content, "x")
