@@ -77,7 +77,8 @@ def split_at_placeholders(text: str) -> Parts:
     end = 0
     for match in _PLACEHOLDER.finditer(text):
         kind, number = (match[1] or match[3]).lower(), match[2] or match[4]
-        parts += [text[end : match.start()], Slot("video" if kind == "video" else "image", number and int(number))]
+        slot = Slot("video" if kind == "video" else "image", int(number) if number else None)
+        parts += [text[end : match.start()], slot]
         end = match.end()
     return [part for part in [*parts, text[end:]] if part != ""]
 

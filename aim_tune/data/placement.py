@@ -30,7 +30,7 @@ def place_media(turns: Sequence[Turn], listed: Sequence[Pages], locate: Callable
             if isinstance(part, Slot) and (index is not None or part.reference is not None):
                 parts += locate(part) if index is None else listed[index]
                 continue
-            text = part if isinstance(part, str) else part.name
+            text = part if isinstance(part, str) else part.name or _gap(parts)
             if (runs_on or isinstance(part, Slot)) and parts and isinstance(parts[-1], str):
                 parts[-1] += text
             else:
@@ -59,6 +59,11 @@ def _assign(turns: Sequence[Turn], listed: Sequence[Pages]) -> dict[Place, int]:
         if free := [index for index in fitting if index not in taken.values()]:
             taken[place] = free[0]
     return taken
+
+
+def _gap(parts: list[str | Media]) -> str:
+    """What keeps two words apart where a placeholder with no media stood between them."""
+    return " " if parts and isinstance(parts[-1], str) and parts[-1][-1:].strip() else ""
 
 
 def _trimmed(parts: list[str | Media], turn: Turn) -> tuple[str | Media, ...]:

@@ -68,7 +68,7 @@ def test_llava_questions(real, put_image, shared_data):
         put_image(row["image"])
     read = real("llava_eval_unlabelled.jsonl")
     assert [(i.id, i.question, i.answers, i.metric) for i in read.items] == [
-        (row["question_id"], row["text"], (), "exact") for row in rows
+        (row["question_id"], row["text"], (), "auto") for row in rows
     ]
 
 
@@ -80,7 +80,8 @@ def test_llava_conversations(real, put_image):
         ("11", 11, "choice"),
     ]
     assert read.items[1].question.startswith("What is the name of the colony shown?\nA. Maryland\n")
-    assert read.items[1].question.count("Maryland") == read.items[1].question.count(CHOOSE) == 1
+    assert read.items[1].question.count("Maryland") == 1
+    assert "Nothing was added to the prompts." in read.notes
     assert "Left out 2 rows with no image or video (row 1, 4)." in read.notes
 
 
@@ -121,7 +122,12 @@ def test_mvbench(real, put_video):
 
 @pytest.mark.parametrize(
     ("name", "metrics"),
-    [("photos", {"yes-no": 400, "count": 169}), ("charts", {"relaxed": 159}), ("clips", {"choice": 72})],
+    [
+        ("receipts", {"number": 74, "date-dmy": 74}),
+        ("photos", {"yes-no": 400, "count": 169}),
+        ("charts", {"relaxed": 159}),
+        ("clips", {"choice": 72}),
+    ],
 )
 def test_the_reference_slices(shared_data, name, metrics):
     read = read_slice(shared_data / "slices" / name)
@@ -150,7 +156,7 @@ LAYOUTS = {
 def test_multiple_choice_layouts(put_file, put_video, put_image, benchmark):
     put_video("videos/v.mp4"), put_image("images/test/7/image.png"), put_image("images/test/8/image.png")
     (item,) = read_slice(put_file(LAYOUTS[benchmark], "rows.json")).items
-    assert (item.options, item.answers, len(item.media), item.question.count(" y\n")) == (("x", "y"), ("B",), 1, 1)
+    assert (item.options, item.answers, len(item.media), item.question.count(" y")) == (("x", "y"), ("B",), 1, 1)
 
 
 def test_gqa_and_textvqa_layouts(put_file):
@@ -191,10 +197,10 @@ def test_chat_request_logs_keep_their_prompts(put_file, put_image):
         {"messages": [ask, *later]},
     ]
     read = read_slice(put_file(rows))
-    assert each(read, "question") == ["Be kind.\nGo.", "Go.", "Go.", f"Go.\n{BRIEFLY}"]
-    assert each(read, "answers") == [(), (), (), ("Gone",)]
+    assert each(read, "question") == ["Go.", "Go.", "Go.", "Why?"]
+    assert [len(item.messages) for item in read.items] == [2, 1, 1, 3]
+    assert each(read, "answers") == [()] * 4
     assert {item.media[0].width for item in read.items} == {9}
-    assert any("1 longer conversation" in note for note in read.notes)
 
 
 def test_a_folder_of_media_needs_a_prompt(tmp_path, put_image, put_video):

@@ -20,6 +20,14 @@ def test_json_is_one_object(put_file):
     summary = json.loads(result.stdout)
     assert (summary["items"], summary["images"], summary["metrics"]) == (2, 1, {"exact": 2})
     assert summary["rows"][0]["answers"] == ["[/red]"]
+    content = [{"type": "image_url", "image_url": {"url": "a.png"}}, {"type": "text", "text": ROW["text"]}]
+    assert summary["rows"][0]["messages"] == [{"role": "user", "content": content}]
+
+
+def test_escape_codes_do_not_reach_the_terminal(put_file):
+    shown = CliRunner().invoke(app, ["data", str(put_file([ROW | {"\x1b]0;title\x07\x9b2J": 1}]))]).stdout
+    assert "]0;title" in shown
+    assert not {"\x1b", "\x07", "\x9b"}.intersection(shown)
 
 
 def test_users_text_is_not_markup(put_file):

@@ -145,7 +145,7 @@ def test_all_bad_rows_are_reported_at_once_or_skipped_with_a_note(put_file):
         ({"options": ["x", "", "y"]}, "option B is empty"),
         ({"question": "x" * 200_001}, "its prompt has 200,001 characters"),
         ({"image": ["a.png"] * 513}, "it has 513 images"),
-        ({"answer": {"x": 1}}, "its answer is a dict"),
+        ({"question": {"x": 1}}, "its question is a dict"),
     ]
     path = put_file("".join(json.dumps(ROW | change) + "\n" for change, _ in [({}, ""), *faults]) + "\n{oops\n")
     with pytest.raises(InputError, match="--skip-bad-rows") as error:
@@ -184,36 +184,6 @@ def test_any_row_is_read_or_explained(put_file, changes, left_out):
     row = {name: value for name, value in ROW.items() if name != left_out} | changes
     read = read_slice(put_file([ROW, row]), skip_bad_rows=True)
     assert len(read.items) == 2 or any(note.startswith(("Skipped 1", "Left out 1")) for note in read.notes)
-
-
-@pytest.mark.parametrize(
-    ("question", "answer", "metric", "instruction"),
-    [
-        ("Is it red?", "Yes", "yes-no", " Answer yes or no."),
-        ("Is it red?", 1, "yes-no", " Answer yes or no."),
-        ("Is it red? Please answer yes or no.", "no", "yes-no", ""),
-        ("What does the sign say?", "no", "exact", "\nAnswer the question using a single word or phrase."),
-        ("What is the answer in the box?", "12", "exact", "\nAnswer the question using a single word or phrase."),
-        ("What is the price? Reply with the amount only.", "19.99", "exact", ""),
-        ("How many dogs?", "2", "count", "\nAnswer with a number."),
-        ("Describe it.", "Two brown dogs run along an empty beach at dusk.", "free-form", ""),
-        ("Is it red?", None, "yes-no", ""),
-        ("Is it red or blue?", None, "free-form", ""),
-    ],
-)
-def test_the_metric_and_the_instruction_follow_from_the_row(put_file, question, answer, metric, instruction):
-    (item,) = read_slice(put_file([ROW | {"question": question, "answer": answer}])).items
-    assert (item.metric, item.question) == (metric, question + instruction)
-
-
-def test_hints_and_placeholders(put_file):
-    row = {
-        "image": ["a.png", "a.png"],
-        "question": "<image>\nIs <image 1> like <image 2>?<image>",
-        "hint": "Look:\n<image>\nA<image>B",
-    }
-    (item,) = read_slice(put_file([row])).items
-    assert (item.question, len(item.media)) == ("Look:\nA B\nIs image 1 like image 2?", 2)
 
 
 def test_spellings_of_a_category_are_one(put_file):

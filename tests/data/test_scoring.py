@@ -1,11 +1,11 @@
 from itertools import combinations
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from num2words import num2words
 
-from aim_tune.data import Item, Score, read_slice
+from aim_tune.data import Item, Message, Score, read_slice
 from aim_tune.data.metrics import METRICS
 from aim_tune.data.spreadsheet import as_text
 from analytic.errors import InputError
@@ -14,7 +14,7 @@ ACTIONS = ("riding a mule", "tap dancing", "red", "dark red")
 
 
 def item(metric, *answers, options=()):
-    return Item("id", 1, (), "?", answers, options, metric=metric)
+    return Item("id", 1, (Message("user", ("?",)),), answers, options, metric=metric)
 
 
 def chosen(output, options=ACTIONS):
@@ -34,6 +34,20 @@ def chosen(output, options=ACTIONS):
         ("A is correct", "A"),
         ("Riding mule", "A"),
         ("red", "C"),
+        ("Option A is wrong, so B", "B"),
+        ("It is not riding a mule but tap dancing.", "B"),
+        ("The man is not red. Therefore option B.", "B"),
+        ("<think>A or C</think>\\boxed{B}", "B"),
+        ("Die Antwort ist B.", "B"),
+        *[
+            (text, None)
+            for text in (
+                "A, B, C",
+                "It is not red.",
+                "Maybe B",
+                "A. riding a mule\nB. tap dancing\nC. red\nD. dark red",
+            )
+        ],
         *[(text, None) for text in ("", "E", "1", "A dog.", "Both", "Dancing", "B or C", "A or B", "I cannot tell")],
     ],
 )
@@ -118,32 +132,38 @@ def test_vqa_accuracy_is_the_mean_over_all_sets_of_nine(votes):
     assert item("vqa", *votes).score("The cat.").value == pytest.approx(expected)
 
 
-def test_free_form_answers_get_word_f1():
-    precision, recall = 2 / 3, 2 / 4
-    score = item("free-form", "A brown dog runs home.").score("The dog runs fast")
-    assert score.value == pytest.approx(2 * precision * recall / (precision + recall))
+pieces = 'A B no yes one 1 2 000 . , ( ) [ ] { } : " - / % $ e9 千 or May <think> </think> ``` \\boxed{ Answer:'.split()
+outputs = st.text() | st.lists(st.sampled_from([*pieces, " ", "\n"])).map("".join)
 
 
-@given(st.sampled_from(list(METRICS)), st.text(), st.text("ABab12 .,()\n%-no"))
-def test_any_output_scores_in_range_and_agreement_is_symmetric(metric, a, b):
-    subject = item(metric, "B" if metric == "choice" else "no", options=ACTIONS)
+@settings(max_examples=500)
+@given(st.sampled_from(list(METRICS)), st.lists(outputs.filter(str.strip), max_size=2), outputs, outputs)
+def test_any_output_scores_in_range_and_agrees_with_itself(metric, labels, a, b):
+    subject = item(metric, *labels, options=ACTIONS if metric == "choice" else ())
     assert 0 <= subject.score(a).value <= 1
-    assert 0 <= subject.score(b).value <= 1
-    assert subject.same_answer(a, a)
-    assert subject.same_answer(a, b) == subject.same_answer(b, a)
+    assert 0 <= (subject.agreement(a, b) or 0) <= 1
+    assert subject.agreement(a, a) == (1 if subject.score(a).parsed else None)
 
 
 def test_agreement_needs_no_labels():
-    assert item("choice", options=ACTIONS).same_answer("Answer: B", "tap dancing")
-    assert item("yes-no").same_answer(" No.", "There is no car.")
-    assert not item("yes-no").same_answer("Perhaps", "A car")
-    assert not item("free-form").same_answer("A dog runs.", "A dog sits.")
+    assert item("choice", options=ACTIONS).agreement("Answer: B", "tap dancing") == 1
+    assert item("yes-no").agreement(" No.", "There is no car.") == 1
+    assert item("yes-no").agreement("Perhaps", "Perhaps") is None
 
 
-def test_chance_and_room_for_the_answer():
-    assert [item("choice", "A", options=ACTIONS).chance, item("yes-no").chance, item("exact").chance] == [0.25, 0.5, 0]
-    assert item("yes-no", "no").max_new_tokens < item("free-form").max_new_tokens
-    assert item("exact", "DE89370400440532013000").max_new_tokens > 22
+def test_chance():
+    items = [item("choice", "A", options=ACTIONS), item("yes-no"), item("auto", "no"), item("auto", "2"), item("exact")]
+    assert [each.chance for each in items] == [0.25, 0.5, 0.5, 0, 0]
+
+
+def test_a_users_function_gets_the_answer_after_the_reasoning_and_judges_agreement(put_file):
+    def near(output, answers):
+        return float(abs(float(output.split()[-1]) - float(answers[0])) < 2) if output[-1].isdigit() else None
+
+    (subject,) = read_slice(put_file([{"image": "a.png", "question": "What?", "answer": "5"}]), metric=near).items
+    assert [subject.score(x) for x in ("<think>9</think>6", "<think>6")] == [Score(1, True), Score(0, False)]
+    pairs = [("9", "10"), ("9", "12"), ("It is 9", "It is 9"), ("It is 8", "It is 9"), ("Hm", "9"), ("Hm", "Hm")]
+    assert [subject.agreement(*pair) for pair in pairs] == [1, 0, 1, 0, 0, None]
 
 
 def test_a_users_function_scores_and_enters_the_digest(put_file, tmp_path, monkeypatch):

@@ -40,7 +40,7 @@ def foreign_numbers(text: str) -> Iterator[tuple[int, int, int]]:
     """The value, start and end of each word that is a number up to 100 in another European language."""
     for match in regex.finditer(r"[\p{L}-]+", text):
         if match[0].lower() in _foreign_words():
-            yield _foreign_words()[match[0].lower()], *match.span()
+            yield _foreign_words()[match[0].lower()], match.start(), match.end()
 
 
 def _total(values: list[int], least_scale: int) -> int:

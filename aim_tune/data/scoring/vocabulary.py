@@ -1,5 +1,7 @@
 """The words that scoring knows. Sentences are understood in English, and plain answers in more languages."""
 
+# ruff: noqa: RUF001
+
 
 def _set(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -25,7 +27,7 @@ YES = _set(
     "네 예 是 是的 对 对的 對 有 有的 はい ใช่"
 )
 NO = _set(
-    "no nope false incorrect non nein não nao nee nej nei nie ne нет ні hayır όχι nem ei لا לא नहीं tidak không "  # noqa: RUF001
+    "no nope false incorrect non nein não nao nee nej nei nie ne нет ні hayır όχι nem ei لا לא नहीं tidak không "
     "아니요 아니오 否 不 不是 不是的 不对 没有 沒有 いいえ ไม่ ไม่ใช่"
 )
 
@@ -61,7 +63,7 @@ BOUNDS = {
 _CURRENCIES = (
     "$ us$ usd dollar dollars cad aud sgd s$ hkd hk$ nzd mxn a$ c$", "€ eur euro euros", "£ gbp",
     "¥ jpy yen 円 cny rmb yuan 元", "₹ inr rs rupee rupees", "rm myr ringgit", "chf franc francs", "r$ brl reais",
-    "₩ krw won 원", "₽ rub руб", "kr sek nok dkk", "zł pln", "rp idr", "₺ tl", "฿ thb baht", "₱ php", "kč czk",  # noqa: RUF001
+    "₩ krw won 원", "₽ rub руб", "kr sek nok dkk", "zł pln", "rp idr", "₺ tl", "฿ thb baht", "₱ php", "kč czk",
     "₫ vnd", "aed", "zar",
 )  # fmt: skip
 _MEASURES = (
