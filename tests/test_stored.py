@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from aim_tune import AimConfig, InputError, Result, tune
+from aim_tune import AimConfig, Budget, InputError, Result, tune
 from aim_tune.evaluate.ledger import Ledger
 from aim_tune.search.holdout import load_holdout
 from analytic.devices import find_device
@@ -49,5 +49,5 @@ def test_the_commands_take_a_stored_run_and_a_stored_calibration(command, tmp_pa
 def test_scores_of_the_old_rules_are_not_resumed(checkpoint, tmp_path):
     folder = shutil.copytree(STORED / "run", tmp_path / "run")
     with pytest.raises(InputError, match="other rules of scoring"):
-        tune(checkpoint("llava"), limit=8, out=folder)
+        tune(checkpoint("llava"), limit=8, budget=Budget(fraction=0.9), out=folder)
     assert all((folder / path.name).read_bytes() == path.read_bytes() for path in (STORED / "run").iterdir())

@@ -6,7 +6,7 @@ from tests.checkpoints import asking
 
 WORDS = ["Yes", "No", "yes", "Maybe", ".", "!", ",", ";", "Hm"]
 ITEM = asking("Is it?", answers=("no",), metric="yes-no")
-JSON = "json"
+JSON = "auto"
 ENDING = [1.0, 0.0, 0.0, 0.0]
 
 

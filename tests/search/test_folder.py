@@ -111,7 +111,7 @@ def test_an_edited_ranker_is_not_resumed(search, tmp_path, monkeypatch):
 
 def test_a_smaller_image_is_compared_with_what_the_run_started_from(command, checkpoint, small_slice, tmp_path):
     model, flags = checkpoint("qwen2_vl"), dict(ratio=1.0, target="vllm", search_inputs=True, trials=2, dtype="float32")
-    run = tune(model, small_slice, budget=Budget(fraction=0.6), image_size=72, out=tmp_path / "run", **flags)
+    run = tune(model, small_slice, budget=Budget(fraction=0.85), image_size=72, out=tmp_path / "run", **flags)
     assert run.chosen.config.image_size < 72 and not run.chosen.config.reduces
     for config in ("run", "run/aim_config.json"):
         shown = json.loads(command("eval", "--config", config, "--model", model, "--data", small_slice, "--json")[1])
