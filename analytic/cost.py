@@ -6,26 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from analytic import llm, reduction, vision
-from analytic.deployment import MAX_TOKENS, Deployment, check_target
-from analytic.errors import InputError
-from analytic.kernels import Work
+from analytic import llm
+from analytic.deployment import MAX_TOKENS, Deployment
+from analytic.errors import InputError, one_of
 from analytic.request import Request
-from analytic.schedule import Setting, merged_count
+from analytic.schedule import Setting
 from analytic.shapes import ModelShape
 from analytic.sweep import Columns, Sweep
-
-__all__ = [
-    "STATISTICS",
-    "Cost",
-    "Deployment",
-    "bounds_of",
-    "cost_of",
-    "costs_of",
-    "least_cost",
-    "predict",
-    "typical_request",
-]
 
 STATISTICS = ("mean", "p95")
 
@@ -66,7 +53,8 @@ def predict(
     statistic: str = "mean",
 ) -> Columns:
     """The numeric fields of `Cost`, each with one value for each setting, as a statistic over `requests`."""
-    _check(requests, settings, deployment, statistic)
+    statistic = one_of("statistic", statistic, STATISTICS)
+    _check(requests, settings, deployment)
     sweep = Sweep(shape, settings, deployment, max(request.tokens for request in requests))
     # The 95th percentile is the least of the `tail` largest values, so only those need to be held.
     tail = len(requests) - _p95_index(len(requests))
@@ -98,9 +86,10 @@ def costs_of(
     statistic: str = "mean",
 ) -> list[Cost]:
     columns, typical = predict(shape, requests, settings, deployment, statistic), typical_request(requests, statistic)
+    visual = Sweep(shape, settings, deployment).visual_tokens(typical.frames)
     return [
-        Cost(tuple(_visual_tokens(shape, typical, setting)), **{key: float(each[row]) for key, each in columns.items()})
-        for row, setting in enumerate(settings)
+        Cost(tuple(counts), **{key: float(each[row]) for key, each in columns.items()})
+        for row, counts in enumerate(visual.T.tolist())
     ]
 
 
@@ -112,16 +101,15 @@ def least_cost(
     The earliest full cut is the cheapest schedule. It is tried at many ratios, since merging has a cost of its own.
     """
     ratios = [*(0.5**halvings for halvings in range(20)), 1e-6]
-    settings = [Setting(ratio) for ratio in ratios]
-    if deployment.target != "vllm":
-        settings += [Setting(ratio, 1, 2) for ratio in ratios]
+    settings = [Setting(ratio) for ratio in ratios] + [Setting(ratio, 1, 2) for ratio in ratios]
+    settings = [setting for setting in settings if setting.runs_on(deployment.target)]
     columns = predict(shape, requests, settings, deployment, statistic)
     return {key: float(values.min()) for key, values in columns.items()}
 
 
 def typical_request(requests: Sequence[Request], statistic: str = "mean") -> Request:
     """The request whose length is nearest the mean, or is the 95th percentile."""
-    if statistic == "p95":
+    if one_of("statistic", statistic, STATISTICS) == "p95":
         return sorted(requests, key=lambda request: request.tokens)[_p95_index(len(requests))]
     mean = sum(request.tokens for request in requests) / len(requests)
     return min(requests, key=lambda request: abs(request.tokens - mean))
@@ -130,28 +118,21 @@ def typical_request(requests: Sequence[Request], statistic: str = "mean") -> Req
 def bounds_of(shape: ModelShape, request: Request, setting: Setting, deployment: Deployment) -> dict[str, str]:
     """What limits each part that runs: arithmetic, memory, kernel launches or host overhead."""
     device, decoder = deployment.device, shape.decoder
-    visual = _visual_tokens(shape, request, setting)
+    tally = Sweep(shape, [setting], deployment, request.tokens).tally(request)
+    visual = tally.visual[:, 0].tolist()
     prefill = decode = llm.head(shape, deployment)
-    ranking = Work()
-    for kind, count, following in zip(decoder.kinds(), visual, [*visual[1:], 0], strict=True):
+    for kind, count in zip(decoder.kinds(), visual, strict=True):
         tokens = max(1, count + request.text_tokens)
         prefill += llm.prefill_layer(shape, kind, tokens, deployment)
         decode += llm.decode_layer(shape, kind, tokens, deployment)
-        if 0 < following < count:
-            ranking += reduction.rank(decoder, setting.ranker, tokens, deployment)
-    reduces = setting.ratio < 1 or setting.l1 is not None
     parts = {
-        "vision_ms": (vision.encode(shape.tower, request, deployment), deployment.eager),
-        "merge_ms": (reduction.merge(shape, request.frames, [setting.ratio], deployment) * reduces, True),
-        "rank_ms": (ranking, True),
+        "vision_ms": (tally.vision, deployment.eager),
+        "merge_ms": (tally.merging, True),
+        "rank_ms": (setting.ranking(decoder, visual, request.text_tokens, deployment), True),
         "llm_ms": (prefill, deployment.eager),
         "decode_ms_per_token": (decode, deployment.eager),
     }
     return {key: work.bound(device, eager) for key, (work, eager) in parts.items() if work.calls}
-
-
-def _visual_tokens(shape: ModelShape, request: Request, setting: Setting) -> list[int]:
-    return setting.tokens_per_layer(sum(merged_count(size, setting.ratio) for size in request.frames), shape.layers)
 
 
 def _p95_index(count: int) -> int:
@@ -159,13 +140,12 @@ def _p95_index(count: int) -> int:
     return -(-95 * count // 100) - 1
 
 
-def _check(requests: Sequence[Request], settings: Sequence[Setting], deployment: Deployment, statistic: str) -> None:
-    if statistic not in STATISTICS:
-        raise InputError(f"The statistic must be {' or '.join(STATISTICS)}, not {statistic!r}.")
+def _check(requests: Sequence[Request], settings: Sequence[Setting], deployment: Deployment) -> None:
     if not requests or not settings:
         raise InputError("Costing needs at least one request and one setting.")
     if (longest := max(request.tokens for request in requests)) > MAX_TOKENS:
         raise InputError(
             f"A prompt of {longest:,} tokens is over the limit of {MAX_TOKENS:,}. Use fewer frames or a smaller image."
         )
-    check_target(deployment.target, settings)
+    for setting in settings:
+        setting.check_target(deployment.target)

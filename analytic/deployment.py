@@ -1,11 +1,9 @@
 """Where and how a model is served."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from analytic.errors import InputError
+from analytic.errors import InputError, one_of
 from analytic.hardware import Device
-from analytic.schedule import Setting
 from analytic.shapes import ModelShape
 
 TARGETS = ("transformers", "vllm")
@@ -14,13 +12,6 @@ WEIGHT_BYTES = {16: 2.0, 8: 1.0, 4: 0.5 + 2 / 64}
 
 MAX_BATCH_SIZE = 4096
 MAX_TOKENS = 2_000_000
-
-
-def check_target(target: str, settings: Iterable[Setting] = ()) -> None:
-    if target not in TARGETS:
-        raise InputError(f"--target must be {' or '.join(TARGETS)}, not {target!r}.")
-    if target == "vllm" and any(setting.l1 is not None for setting in settings):
-        raise InputError("vLLM cannot prune between layers. Leave out --l1 and --l2, or use --target transformers.")
 
 
 @dataclass(frozen=True)
@@ -34,13 +25,13 @@ class Deployment:
     answer_tokens: int = 64
 
     def __post_init__(self) -> None:
-        check_target(self.target)
+        object.__setattr__(self, "target", one_of("target", self.target, TARGETS))
         if self.weight_bits not in WEIGHT_BYTES:
-            raise InputError(f"--weight-bits must be 16, 8 or 4, not {self.weight_bits!r}.")
+            raise InputError(f"`weight_bits` must be 16, 8 or 4, not {self.weight_bits!r}.")
         if not 1 <= self.batch_size <= MAX_BATCH_SIZE:
-            raise InputError(f"--batch-size must be from 1 to {MAX_BATCH_SIZE}, not {self.batch_size!r}.")
+            raise InputError(f"`batch_size` must be from 1 to {MAX_BATCH_SIZE}, not {self.batch_size!r}.")
         if not 1 <= self.answer_tokens <= MAX_TOKENS:
-            raise InputError(f"--answer-tokens must be from 1 to {MAX_TOKENS:,}, not {self.answer_tokens!r}.")
+            raise InputError(f"`answer_tokens` must be from 1 to {MAX_TOKENS:,}, not {self.answer_tokens!r}.")
 
     @property
     def eager(self) -> bool:

@@ -33,6 +33,9 @@ class Work:
     def __mul__(self, times: Amount) -> "Work":
         return Work(*(value * times for value in vars(self).values()))
 
+    def take(self, index: Amount) -> "Work":
+        return Work(*(np.take(value, index) for value in vars(self).values()))
+
     def device_ms(self, device: Device, eager: bool) -> Amount:
         return self.arithmetic_ms * (device.eager.slowdown if eager else 1) + self.memory_ms + self.launch_ms
 

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from analytic import elementwise as steps
 from analytic.deployment import Deployment
-from analytic.elementwise import elementwise
+from analytic.elementwise import CACHE_WRITE, GATED_ACTIVATION, RESIDUAL, RMS_NORM, ROTARY, ROUTING, elementwise
 from analytic.kernels import Amount, Work, attention, cached_attention, float32_matmul, matmul, passes
 from analytic.memory import cache_bytes
 from analytic.shapes import LayerKind, LinearAttention, ModelShape
@@ -26,7 +25,7 @@ def prefill_layer(shape: ModelShape, kind: LayerKind, tokens: Amount, deployment
         return work + causal
     # Given an explicit mask, SDPA computes the whole square, on keys and values repeated for every head.
     masked = np.logical_or(decoder.bidirectional_images, tokens >= window)
-    repeat = elementwise(deployment, steps.CACHE_WRITE, 2 * batch * tokens * decoder.heads * decoder.head_dim)
+    repeat = elementwise(deployment, CACHE_WRITE, 2 * batch * tokens * decoder.heads * decoder.head_dim)
     return work + causal * ~masked + (attention(*sizes, sequences=batch, causal=False) + repeat) * masked
 
 
@@ -77,20 +76,20 @@ def _token_wise(shape: ModelShape, kind: LayerKind, rows: Amount, deployment: De
         used = linear.copies * (1 - (1 - linear.active / linear.copies) ** rows)
         each = rows * linear.active / used
         work += matmul(deployment.device, each, linear.inputs, linear.outputs, weight_bytes, used)
-    work += elementwise(deployment, steps.RMS_NORM, rows * decoder.hidden) * decoder.norms
-    work += elementwise(deployment, steps.RESIDUAL, rows * decoder.hidden) * 2
+    work += elementwise(deployment, RMS_NORM, rows * decoder.hidden) * decoder.norms
+    work += elementwise(deployment, RESIDUAL, rows * decoder.hidden) * 2
     if decoder.experts and kind.sparse:
         routed = rows * decoder.experts.active
-        work += elementwise(deployment, steps.ROUTING, routed * decoder.hidden)
-        work += elementwise(deployment, steps.GATED_ACTIVATION, routed * decoder.experts.mlp)
+        work += elementwise(deployment, ROUTING, routed * decoder.hidden)
+        work += elementwise(deployment, GATED_ACTIVATION, routed * decoder.experts.mlp)
     else:
-        work += elementwise(deployment, steps.GATED_ACTIVATION, rows * decoder.mlp)
+        work += elementwise(deployment, GATED_ACTIVATION, rows * decoder.mlp)
     if kind.attention == "linear":
         return work
     queries, keys = rows * decoder.heads * decoder.head_dim, rows * decoder.kv_heads * decoder.head_dim
-    work += elementwise(deployment, steps.ROTARY, queries + keys) + elementwise(deployment, steps.CACHE_WRITE, 2 * keys)
+    work += elementwise(deployment, ROTARY, queries + keys) + elementwise(deployment, CACHE_WRITE, 2 * keys)
     if decoder.qk_norm:
-        work += elementwise(deployment, steps.RMS_NORM, queries) + elementwise(deployment, steps.RMS_NORM, keys)
+        work += elementwise(deployment, RMS_NORM, queries) + elementwise(deployment, RMS_NORM, keys)
     if decoder.gated_attention:
-        work += elementwise(deployment, steps.GATED_ACTIVATION, queries)
+        work += elementwise(deployment, GATED_ACTIVATION, queries)
     return work

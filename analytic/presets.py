@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 from analytic.geometry import Visual, request_for
 from analytic.request import Request
-from analytic.shapes import AnyRes, Decoder, ModelShape, Tower, WholeImage
+from analytic.shapes import Decoder, ModelShape, Tower
+from analytic.tiling import AnyRes, WholeImage
 
 
 @dataclass(frozen=True)

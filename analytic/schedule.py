@@ -1,90 +1,124 @@
-"""How many visual tokens each layer receives. The cost model and the runtime both obey this file."""
+"""A setting: a value for each parameter of each step. The cost model and the runtime both obey it."""
 
-from dataclasses import dataclass
-from fractions import Fraction
-from functools import lru_cache
-from numbers import Integral, Real
-from typing import Any, TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Self
 
 from analytic.errors import InputError
-
-Count = TypeVar("Count", int, NDArray[np.int64])
-
-PAGERANK_ITERATIONS = 5
-QUESTION_TOKENS = 32
-"""The most text tokens whose attention the `question` ranker reads."""
-
-# How much is worked on at a time. A CPU wants to stay in its cache, and a GPU wants few launches.
-MERGE_ELEMENTS = {"cpu": 2**20, "gpu": 2**25}
-RANK_ELEMENTS = {"cpu": 2**22, "gpu": 2**25}
-RANK_ROWS = {"cpu": (16, 96), "gpu": (1, 2**25)}
-
-MAX_LAYER = 10_000
+from analytic.steps.merge import Merging
+from analytic.steps.preprocess import Preprocessing
+from analytic.steps.prune import Pruning
+from analytic.steps.step import Stage, Step, Values
 
 
 @dataclass(frozen=True)
-class Setting:
-    """Merge each frame to `ratio`, then prune from all at layer `l1` down to the share `floor` at layer `l2`."""
+class _FirstFields:
+    """The order of the positional arguments. Export ids always hold these, and other values only if they are set."""
 
-    ratio: float = 1.0
-    l1: int | None = None
-    l2: int | None = None
-    ranker: str = "pagerank"
-    floor: float = 0.0
+    ratio: Any
+    l1: Any
+    l2: Any
+    ranker: Any
+    floor: Any
+    frames: Any
+    image_size: Any
+    weighted: Any
+
+
+@dataclass(frozen=True)
+class Setting(Preprocessing, Merging, Pruning, _FirstFields):  # type: ignore[misc]  # class variables differ by step
+    """The steps are this class's bases, and a new step is registered by adding it to them."""
 
     def __post_init__(self) -> None:
-        if not _is_a(self.ratio, Real) or not 0 < self.ratio <= 1:
-            raise InputError(f"ratio must be in (0, 1], not {self.ratio!r}. For example, 0.25 keeps a quarter.")
-        if not _is_a(self.floor, Real) or not 0 <= self.floor < 1:
-            raise InputError(f"floor must be in [0, 1), not {self.floor!r}.")
-        if self.l1 is None and self.l2 is None:
-            if self.floor:
-                raise InputError("floor is where pruning ends, so it needs l1 and l2.")
-        elif self.l1 is None or self.l2 is None:
-            raise InputError("Give both l1 and l2 to prune, or neither to merge only.")
-        elif not (_is_a(self.l1, Integral) and _is_a(self.l2, Integral) and 1 <= self.l1 < self.l2 <= MAX_LAYER):
-            raise InputError(
-                f"l1 and l2 must be whole layer numbers with 1 <= l1 < l2 <= {MAX_LAYER}, "
-                f"not l1={self.l1!r} and l2={self.l2!r}."
-            )
+        for parameter in self.parameters():
+            if (value := getattr(self, parameter.name)) is not parameter.default:
+                object.__setattr__(self, parameter.name, parameter.checked(value))
+        for step in self.steps():
+            step.check(self)
 
-    def tokens_per_layer(self, visual_tokens: int, layers: int) -> list[int]:
-        """The visual tokens that layers 1 to `layers` receive, given `visual_tokens` after merging."""
-        if self.l1 is None or self.l2 is None:
-            return [visual_tokens] * layers
-        last = share_of(visual_tokens, self.floor)
-        counts: list[int] = layer_counts(visual_tokens, last, self.l1, self.l2, np.arange(1, layers + 1)).tolist()
-        return counts
+    @classmethod
+    @cache
+    def steps(cls) -> list[type[Step]]:
+        """In the order in which a request meets them."""
+        steps: list[Any] = [base for base in cls.__mro__ if Step in base.__bases__]
+        return sorted(steps, key=lambda step: step.stage)
+
+    @classmethod
+    def fixed_values(cls, **given: Any) -> dict[str, Any]:
+        """Check the values that a search is to keep. None is a value that was not given."""
+        known = {parameter.name: parameter for parameter in cls.parameters()}
+        if unknown := sorted(given.keys() - known):
+            raise InputError(f"A setting has no `{unknown[0]}`. It has {', '.join(known)}.")
+        fixed = {name: known[name].checked(value) for name, value in given.items() if value is not None}
+        first = fixed.get("l1", 1)  # The search supplies the end of a schedule that was left out.
+        cls(**{"l1": first, "l2": first + 1, **fixed})
+        return fixed
+
+    def steps_on(self) -> list[type[Step]]:
+        return [step for step in self.steps() if step.is_on(self)]
+
+    @property
+    def reduces(self) -> bool:
+        """Whether the model itself runs differently."""
+        return any(step.stage > Stage.PIXELS for step in self.steps_on())
+
+    @property
+    def shortens_prompt(self) -> bool:
+        return any(step.stage > Stage.ENCODER and step.is_on(self) for step in self.steps())
+
+    @property
+    def preprocessing(self) -> Self:
+        """The same frames and image size, with no reduction. It decides a request's unreduced tokens."""
+        return self.up_to(Stage.PIXELS)
+
+    @property
+    def encoding(self) -> Self:
+        """The part that decides the encoder's features."""
+        return self.up_to(Stage.ENCODER)
+
+    def up_to(self, stage: Stage) -> Self:
+        """This setting with the steps of later stages left off."""
+        later = [step for step in self.steps() if step.stage > stage]
+        return replace(self, **{each.name: each.default for step in later for each in step.parameters()})
+
+    def key(self, stage: Stage = Stage.LAYERS) -> tuple[tuple[str, Any], ...]:
+        """The values up to `stage` that are not defaults, by name, so that a new parameter changes no key.
+
+        Settings with the same `key(Stage.PROMPT)` give the first layer the same input, and can share layers.
+        """
+        parameters = [each for step in self.steps() if step.stage <= stage for each in step.parameters()]
+        values = [(each, each.stored(getattr(self, each.name))) for each in parameters]
+        return tuple(sorted((each.name, value) for each, value in values if value != each.default))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every value, as plain JSON."""
+        return {each.name: each.stored(getattr(self, each.name)) for each in self.parameters()}
+
+    def id_values(self) -> dict[str, Any]:
+        """What an export's id is made of."""
+        return {name: getattr(self, name) for name in _FirstFields.__annotations__} | dict(self.key())
+
+    def agrees_with(self, fixed: Values) -> bool:
+        """Whether it has the pinned values, wherever they make a difference."""
+        differing = {name for name, value in fixed.items() if getattr(self, name) != value}
+        return not differing or differing <= {name for step in self.steps() for name in step.unused(self)}
+
+    def runs_on(self, target: str) -> bool:
+        return all(target in step.targets or not step.is_on(self) for step in self.steps())
+
+    def check_target(self, target: str) -> None:
+        for step in self.steps():
+            if target not in step.targets and step.is_on(self):
+                given = [f"`{each.name}`" for each in step.parameters() if getattr(self, each.name) != each.default]
+                raise InputError(
+                    f"{_TITLES.get(target, target)} cannot {step.action}. "
+                    f"Leave out {' and '.join(given)}, or use `target` {step.targets[0]}."
+                )
+
+    def __str__(self) -> str:
+        preprocessing, *others = self.steps()
+        words = [word for step in others for word in step.words(self)] if self.reduces else ["unreduced"]
+        return ", ".join(words + preprocessing.words(self))
 
 
-def share_of(tokens: Count, share: float) -> Count:
-    """floor(tokens × share) in exact arithmetic: 0.29 of 100 is 29, where floats give 28."""
-    fraction = _exact(share)
-    return tokens * fraction.numerator // fraction.denominator
-
-
-def merged_count(tokens: int, ratio: float) -> int:
-    """The tokens that a frame of `tokens` keeps after merging."""
-    return max(1, share_of(tokens, ratio))
-
-
-def layer_counts(first: Any, last: Any, l1: Any, l2: Any, layer: Any) -> NDArray[np.int64]:
-    """The count at `layer` on a line from `first` at `l1` to `last` at `l2`. Integers or arrays that broadcast."""
-    return last + (first - last) * np.clip(l2 - layer, 0, l2 - l1) // (l2 - l1)
-
-
-def rank_rows(row_elements: Any, kind: str) -> Any:
-    """The rows of attention that PageRank builds at a time, when each holds `row_elements` over batch and heads."""
-    return np.clip(RANK_ELEMENTS[kind] // row_elements, *RANK_ROWS[kind])
-
-
-@lru_cache(maxsize=4096)
-def _exact(share: float) -> Fraction:
-    return Fraction(float(share)).limit_denominator(1_000_000)
-
-
-def _is_a(value: object, kind: type) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool)
+_TITLES = {"vllm": "vLLM", "sglang": "SGLang"}

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from analytic.tiling import Tiling
+
+MAX_LAYER = 10_000
+
 
 @dataclass(frozen=True)
 class Experts:
@@ -121,87 +125,12 @@ class Tower:
 
 
 @dataclass(frozen=True)
-class WholeImage:
-    """Every image becomes one tile (llava, gemma3)."""
-
-    patches: int
-    tokens: int
-    separators: int = 0
-    kind: Literal["whole"] = "whole"
-
-
-@dataclass(frozen=True)
-class AnyRes:
-    """A base image and a grid of tiles from a list of canvases (llava_next, llava_next_video, llava_onevision)."""
-
-    pinpoints: tuple[tuple[int, int], ...]
-    """The height and width of each canvas."""
-    tile_pixels: int
-    side: int
-    """Tokens along the side of a tile."""
-    patches: int
-    max_patches: int | None = None
-    video_tokens: int | None = None
-    """Tokens of a video frame; None where the model has no video processor."""
-    onevision: bool = False
-    kind: Literal["anyres"] = "anyres"
-
-
-@dataclass(frozen=True)
-class SplitImage:
-    """An image is scaled to `longest_edge` and cut into tiles, followed by a global view (idefics3, smolvlm)."""
-
-    patches: int
-    tokens: int
-    tile_pixels: int
-    longest_edge: int | None
-    """None where the processor does not resize."""
-    split: bool = True
-    video: bool = False
-    kind: Literal["split"] = "split"
-
-
-@dataclass(frozen=True)
-class CroppedImage:
-    """The grid of tiles nearest in aspect ratio, and a thumbnail (internvl)."""
-
-    patches: int
-    tokens: int
-    tile_pixels: int
-    min_tiles: int
-    max_tiles: int
-    kind: Literal["cropped"] = "cropped"
-
-
-@dataclass(frozen=True)
-class NativeResolution:
-    """An image keeps its size within limits on its area (the Qwen families)."""
-
-    token_pixels: int
-    """The side of the square that one token covers."""
-    patches_per_token: int
-    frames_per_token: int
-    image_pixels: tuple[int, int]
-    video_pixels: tuple[int, int]
-    timestamped: bool = False
-    """Qwen3's video: `video_pixels` bound the whole clip and not a frame, and each frame follows a timestamp."""
-    video_token_cap: int | None = None
-    """The processor's `max_video_tokens`, where it has `cap_pixels_per_frame` on."""
-    window_tokens: int = 0
-    """The side of the encoder's attention window."""
-    kind: Literal["native"] = "native"
-
-
-Preprocessing = WholeImage | AnyRes | SplitImage | CroppedImage | NativeResolution
-
-
-@dataclass(frozen=True)
 class ModelShape:
     model_type: str
     decoder: Decoder
     tower: Tower | None = None
     """None for a text-only model, as is `preprocessing`."""
-    preprocessing: Preprocessing | None = None
+    preprocessing: Tiling | None = None
     weight_bits: int = 16
     """Below 16 for a quantized checkpoint."""
 

@@ -1,12 +1,20 @@
-"""The kernels of the vision encoder and projector, which no AIM setting changes."""
+"""The kernels of the vision encoder and projector."""
 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from analytic import elementwise as steps
 from analytic.deployment import Deployment
-from analytic.elementwise import elementwise
+from analytic.elementwise import (
+    ACTIVATION,
+    COPY,
+    FLOAT32_ROTARY,
+    GATED_ACTIVATION,
+    LAYER_NORM,
+    RESIDUAL,
+    RMS_NORM,
+    elementwise,
+)
 from analytic.kernels import Work, attention, matmul, passes
 from analytic.request import Request
 from analytic.shapes import Tower
@@ -30,7 +38,7 @@ def encode(tower: Tower | None, request: Request, deployment: Deployment) -> Wor
         work += matmul(device, rows, tower.hidden, 2 * tower.hidden)
     projected = batch * (request.projected_tokens or sum(request.frames))
     for inputs, outputs in tower.projector * (1 + tower.deepstack):
-        work += matmul(device, projected, inputs, outputs) + elementwise(deployment, steps.COPY, projected * outputs)
+        work += matmul(device, projected, inputs, outputs) + elementwise(deployment, COPY, projected * outputs)
     return work
 
 
@@ -38,14 +46,12 @@ def _token_wise(tower: Tower, rows: int, deployment: Deployment) -> Work:
     work = Work()
     for linear in tower.linears(fused=not deployment.eager):
         work += matmul(deployment.device, rows, linear.inputs, linear.outputs)
-    norm, activation = (
-        (steps.RMS_NORM, steps.GATED_ACTIVATION) if tower.gated_mlp else (steps.LAYER_NORM, steps.ACTIVATION)
-    )
+    norm, activation = (RMS_NORM, GATED_ACTIVATION) if tower.gated_mlp else (LAYER_NORM, ACTIVATION)
     values = rows * tower.hidden
-    work += (elementwise(deployment, norm, values) + elementwise(deployment, steps.RESIDUAL, values)) * 2
+    work += (elementwise(deployment, norm, values) + elementwise(deployment, RESIDUAL, values)) * 2
     work += elementwise(deployment, activation, rows * tower.mlp)
     if tower.packed:
-        work += elementwise(deployment, steps.FLOAT32_ROTARY, 2 * values) + elementwise(deployment, steps.COPY, values)
+        work += elementwise(deployment, FLOAT32_ROTARY, 2 * values) + elementwise(deployment, COPY, values)
     return work
 
 

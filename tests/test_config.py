@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aim_tune import AimConfig, InputError
-from analytic.schedule import merged_count
+from aim_tune.export.manifest import setting_id
+from analytic.steps.merge import merged_count
+from analytic.steps.step import Stage
 from tests.reference import plain_count
 
 
@@ -24,16 +26,16 @@ def test_merged_counts_are_exact(tokens, percent):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        (dict(ratio=0), r"ratio must be in \(0, 1\]"),
-        (dict(ratio=math.nan), "ratio must"),
-        (dict(ratio="0.5"), "ratio must"),
-        (dict(l1=5, l2=5), "l1 < l2"),
-        (dict(l1=0, l2=5), "1 <= l1"),
-        (dict(l1=2.5, l2=5), "whole layer numbers"),
-        (dict(l1=5), "both l1 and l2"),
-        (dict(floor=0.5), "needs l1 and l2"),
-        (dict(ranker="best"), "Choose one of pagerank"),
-        (dict(frames=0), "frames must"),
+        (dict(ratio=0), r"`ratio` must be in \(0, 1\]"),
+        (dict(ratio=math.nan), "`ratio` must"),
+        (dict(ratio="0.5"), "`ratio` must"),
+        (dict(l1=5, l2=5), "less than `l2`"),
+        (dict(l1=0, l2=5), "`l1` must be a whole layer number from 1"),
+        (dict(l1=2.5, l2=5), "whole layer number"),
+        (dict(l1=5), "both `l1` and `l2`"),
+        (dict(floor=0.5), "needs `l1` and `l2`"),
+        (dict(ranker="best"), "one of pagerank"),
+        (dict(frames=0), "`frames` must"),
     ],
 )
 def test_bad_values_are_named(values, message):
@@ -60,3 +62,29 @@ def test_a_bad_file_is_never_read_as_no_reduction(tmp_path, text, message):
     (tmp_path / "c.json").write_text(text)
     with pytest.raises(InputError, match=message):
         AimConfig.load(tmp_path / "c.json")
+
+
+def test_export_ids_are_those_of_the_first_release():
+    assert setting_id("abc", AimConfig()) == "aim-d925e88d6e"
+    assert setting_id("abc", AimConfig(1, 14, 22)) == "aim-16e2e57889"
+    assert setting_id("abc", AimConfig(0.25, 2, 3, "question", 0.5, 8, 448, True)) == "aim-621e5a9267"
+
+
+def test_a_key_holds_only_what_was_set():
+    assert AimConfig().key() == () and AimConfig(1, floor=0, ranker="PageRank").key() == ()
+    config = AimConfig(0.5, 2, 9, ranker=len, frames=4)
+    assert dict(config.key()) == dict(ratio=0.5, l1=2, l2=9, ranker="custom", frames=4)
+    assert dict(config.key(Stage.PROMPT)) == dict(ratio=0.5, frames=4)
+
+
+def test_pinned_values_are_checked_without_their_partners():
+    assert AimConfig.fixed_values(l2=9, floor=0.5, ranker="Question", ratio=None) == dict(
+        l2=9, floor=0.5, ranker="question"
+    )
+    for values, message in [
+        (dict(l1=9, l2=3), "less than"),
+        (dict(ratio=2), "`ratio` must"),
+        (dict(rate=1), "no `rate`"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            AimConfig.fixed_values(**values)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, threshold_
 
 from aim_tune.reduce.attention import LayerAttention
-from analytic.schedule import PAGERANK_ITERATIONS, rank_rows
+from analytic.steps.prune import PAGERANK_ITERATIONS, rank_rows
 
 TEMPERATURE = 0.1
 

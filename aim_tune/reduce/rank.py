@@ -7,7 +7,7 @@ from torch import Tensor
 
 from aim_tune.reduce.attention import LayerAttention
 from aim_tune.reduce.pagerank import pagerank
-from analytic.schedule import QUESTION_TOKENS
+from analytic.steps.prune import QUESTION_TOKENS
 
 Ranker = Callable[[LayerAttention], Tensor]
 

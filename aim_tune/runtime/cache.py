@@ -59,7 +59,8 @@ class ThinnedLayer(DynamicLayer):
             self.places = torch.cat([self.places, self.places[:, -1:] + 1 + ordinal.to(self.places.device)], dim=1)
         elif self.window is not None:
             self.places = ordinal
-        self.holes += new * padded
+        if padded:
+            self.holes += new
         self.length += length
         self.croppable = self.croppable + new if new == length else 0
         self.admitted = True

@@ -7,86 +7,72 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicCache
 
-from aim_tune.config import AimConfig
 from aim_tune.runtime.cache import ThinnedLayer, thin
-from aim_tune.runtime.descent import Descent
-from aim_tune.runtime.families import family_of
-from aim_tune.runtime.layers import NO_MASK, LayerKinds, check_kernel
-from aim_tune.runtime.prompt import Prompt, find_frames
-from aim_tune.runtime.tokens import Tokens, merge_prompt
-from aim_tune.runtime.trunk import Trunk
+from aim_tune.runtime.layers import NO_MASK, check_kernel
+from aim_tune.runtime.state import ForwardState
+from aim_tune.runtime.tokens import Tokens
 from analytic.errors import InputError
+from analytic.families import family_of
 
 
-def run_decoder(
-    model: Any,
-    config: AimConfig,
-    kinds: LayerKinds,
-    trunk: Trunk | None,
-    prompt: Prompt,
-    forward: Callable[..., Any],
-    kwargs: dict[str, Any],
-) -> Any:
-    text_config, family = model.get_decoder().config, family_of(model)
-    embeds, positions = kwargs["inputs_embeds"], kwargs.get("position_ids")
-    batch, length, width = embeds.shape
-    prunes_windows = config.l1 is not None and any(kinds.windows)
-    check_kernel(text_config._attn_implementation, needs_mask=prompt.bidirectional or prunes_windows)
+def run_decoder(state: ForwardState, forward: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    prompt, kinds, embeds = state.prompt, state.kinds, kwargs["inputs_embeds"]
+    _, length, width = embeds.shape
+    prunes_windows = state.config.prunes and any(kinds.windows)
+    check_kernel(state.kernel, needs_mask=prompt.bidirectional or prunes_windows)
 
-    cache = kwargs.get("cache")
-    if cache is None and (text_config.use_cache if kwargs.get("use_cache") is None else kwargs["use_cache"]):
-        cache = kwargs["cache"] = DynamicCache(config=text_config)
-    past = 0 if cache is None else cache.get_seq_length(kinds.linear.index(False))
-    mask = None if prompt.mask is None else prompt.mask.to(embeds.device, torch.bool)
-    if mask is not None and mask.shape[1] != past + length:
-        raise InputError(f"The attention mask must cover {past} cached and {length} new tokens, not {mask.shape[1]}.")
-    live = embeds.new_ones((batch, length), dtype=torch.bool) if mask is None else mask[:, past:]
+    cache = _cache(state.model.get_decoder().config, kwargs)
+    first_attention = kinds.linear.index(False)
+    past = 0 if cache is None else cache.get_seq_length(first_attention)
+    past_mask, live = _split_mask(prompt.mask, past, embeds)
 
-    deepstack: tuple[Tensor, ...] = ()
     if prompt.media:
-        if trunk is not None and config.merging in trunk.merged:
-            tokens, features = trunk.merged[config.merging]
-        else:
-            voters = live if prompt.answer is None else live & ~prompt.answer.to(live.device)
-            frames = find_frames(model, prompt, live, embeds, positions)
-            # Labels that cover the media, as in training on the whole sequence, mark no answer.
-            voters = voters | live & (torch.from_numpy(frames >= 0).to(live.device) & ~voters).any(1, keepdim=True)
-            tokens, features = merge_prompt(embeds, _deepstack(kwargs), frames, live, voters, *config.merging)
-            if trunk is not None:
-                trunk.note_prompt(embeds, frames)
-        if trunk is not None:
-            trunk.merged = {config.merging: (tokens, features)}
-        kwargs["inputs_embeds"], deepstack = features[..., :width], features.split(width, dim=-1)[1:]
+        tokens, features = state.merge(embeds, live, kwargs)
+        kwargs["inputs_embeds"], *deepstack = features.split(width, dim=-1)
         kwargs.pop("deepstack_visual_embeds", None)
-        if (
-            past
-            and batch > 1
-            and any(kinds.linear)
-            and len({*zip(tokens.text_counts, tokens.visual_counts, strict=True)}) > 1
-        ):
+        is_ragged = len({*zip(tokens.text_counts, tokens.visual_counts, strict=True)}) > 1
+        if past and is_ragged and any(kinds.linear):
             raise InputError(
                 "Linear attention cannot skip the padding that new media of unequal length would leave in the middle "
                 "of these conversations. Run such a turn one conversation at a time."
             )
     else:
-        tokens = _text(live, has_padding=mask is not None and length > 1)
+        tokens, deepstack = _text(live, has_padding=prompt.mask is not None and length > 1), []
 
     anchor = None
     if cache is not None:
-        if not isinstance(cache.layers and cache.layers[kinds.linear.index(False)], ThinnedLayer):
-            thin(cache, kinds.windows, None if mask is None else mask[:, :past])
-        anchor = cache.layers[kinds.linear.index(False)]
-    kwargs["position_ids"] = _positions(tokens, positions, past, length, anchor, family.mrope and bool(prompt.media))
+        if not cache.layers or not isinstance(cache.layers[first_attention], ThinnedLayer):
+            thin(cache, kinds.windows, past_mask)
+        anchor = cache.layers[first_attention]
+    keep_given = family_of(state.model).mrope and bool(prompt.media)
+    kwargs["position_ids"] = _positions(tokens, kwargs.get("position_ids"), past, length, anchor, keep_given)
     kwargs["attention_mask"] = NO_MASK
 
-    descent = Descent(
-        config, kinds, text_config._attn_implementation, tokens, length, deepstack, prompt.bidirectional, trunk
-    )
-    output = forward(**kwargs, aim_descent=descent)
+    state.start(tokens, length, deepstack)
+    output = forward(**kwargs, aim_state=state)
     if isinstance(output, tuple):
-        return (descent.restore(output[0]), *output[1:])
-    output.last_hidden_state = descent.restore(output.last_hidden_state)
+        return (state.restore(output[0]), *output[1:])
+    output.last_hidden_state = state.restore(output.last_hidden_state)
     return output
+
+
+def _cache(text_config: Any, kwargs: dict[str, Any]) -> Any:
+    """The call's KV cache. If the decoder would make one, it is made here, so that its layers can be swapped."""
+    use_cache = text_config.use_cache if kwargs.get("use_cache") is None else kwargs["use_cache"]
+    if use_cache and kwargs.get("cache") is None:
+        kwargs["cache"] = DynamicCache(config=text_config)
+    return kwargs.get("cache")
+
+
+def _split_mask(mask: Tensor | None, past: int, embeds: Tensor) -> tuple[Tensor | None, Tensor]:
+    """Which of the cached tokens, and which of the new ones, are not padding."""
+    batch, length, _ = embeds.shape
+    if mask is None:
+        return None, embeds.new_ones((batch, length), dtype=torch.bool)
+    if mask.shape[1] != past + length:
+        raise InputError(f"The attention mask must cover {past} cached and {length} new tokens, not {mask.shape[1]}.")
+    mask = mask.to(embeds.device, torch.bool)
+    return mask[:, :past], mask[:, past:]
 
 
 def _text(live: Tensor, has_padding: bool) -> Tokens:
@@ -96,16 +82,6 @@ def _text(live: Tensor, has_padding: bool) -> Tokens:
     counts = tuple(live.sum(dim=1).tolist()) if has_padding else (length,) * batch
     ordinal = live.cumsum(dim=1) - 1 if has_padding else column
     return Tokens(column, column, ordinal, live, torch.zeros_like(live), live, column, counts, (0,) * batch)
-
-
-def _deepstack(kwargs: dict[str, Any]) -> Tensor | None:
-    """Qwen3-VL's features for its first layers, side by side as [batch, tokens, layers × width]."""
-    if not (levels := kwargs.get("deepstack_visual_embeds")):
-        return None
-    embeds = kwargs["inputs_embeds"]
-    features = torch.cat([level.to(embeds) for level in levels], dim=-1)
-    where = kwargs["visual_pos_masks"].to(embeds.device)[..., None]
-    return embeds.new_zeros(*embeds.shape[:2], features.shape[-1]).masked_scatter_(where, features)
 
 
 def _positions(
@@ -123,11 +99,17 @@ def _positions(
         given = given.expand(*given.shape[:-2], len(live), length)
         positions = given.gather(-1, column.expand(*given.shape[:-1], -1))
         if not keep_given:
-            if (positions.diff() <= 0).logical_and(live[:, 1:] & live[:, :-1]).any():
-                raise InputError("Packed sequences are not supported under AIM. Pass a padded batch instead.")
-            start = (positions - tokens.ordinal).masked_fill(~live, torch.iinfo(positions.dtype).max).amin(1, True)
-            positions = tokens.ordinal + start
+            positions = _renumbered(tokens, positions)
     if anchor is not None:
         last = positions[-3:, :, -1:].amax(dim=0) if positions.ndim == 3 else positions[:, -1:]
         anchor.offset = last + (1 - past - length)
     return positions
+
+
+def _renumbered(tokens: Tokens, positions: Tensor) -> Tensor:
+    """Close the gaps that merging left, counting on from each row's first position."""
+    neighbours = tokens.live[:, 1:] & tokens.live[:, :-1]
+    if (neighbours & (positions.diff() <= 0)).any():
+        raise InputError("Packed sequences are not supported under AIM. Pass a padded batch instead.")
+    shifts = (positions - tokens.ordinal).masked_fill(~tokens.live, torch.iinfo(positions.dtype).max)
+    return tokens.ordinal + shifts.amin(dim=1, keepdim=True)

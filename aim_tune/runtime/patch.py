@@ -1,101 +1,80 @@
 """Put AIM into a stock model, and take it out again."""
 
 import copy
-import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache, partial, wraps
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from torch import Tensor
 from transformers import AttentionInterface
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from aim_tune.config import CUSTOM_RANKER, AimConfig
+from aim_tune.config import AimConfig
 from aim_tune.runtime.cache import check_cache, is_thinned
 from aim_tune.runtime.decoder import run_decoder
-from aim_tune.runtime.families import family_of
 from aim_tune.runtime.layers import NO_MASK, LayerKinds
 from aim_tune.runtime.prompt import Prompt, answer_in, media_in
-from aim_tune.runtime.trunk import Trunk
+from aim_tune.runtime.state import ForwardState
+from aim_tune.runtime.undo import set_attribute, wrap
 from analytic.errors import InputError
+from analytic.families import family_of
+from analytic.steps.step import Step
 
 Model = TypeVar("Model")
+
+HOOKS: dict[type[Step], Callable[[Any, Any], AbstractContextManager[Any]]] = {}
+"""For a step that acts outside the decoder: from the model and the config, a context that patches it."""
 
 # A name of our own, so that an exported copy of this module can live in the same process.
 _KERNEL = f"aim:{id(sys.modules[__name__])}"
 _installing = threading.Lock()
 
 
-@contextmanager
-def apply(model: Model, config: AimConfig) -> Iterator[Model]:
+def apply(model: Model, config: AimConfig) -> AbstractContextManager[Model]:
     """Reduce the visual tokens of every call to `model`, from any thread, until the block ends."""
-    with patched(model, config):
-        yield model
+    return patched(model, config)
 
 
 @contextmanager
-def patched(model: Any, config: AimConfig, trunk: Trunk | None = None) -> Iterator[None]:
-    """`apply`, and with a `trunk` skip the layers that an earlier setting has run on the same batch."""
+def patched(wrapped: Any, config: AimConfig, new_state: Callable[..., ForwardState] = ForwardState) -> Iterator[Any]:
+    """`apply`, with a maker of each call's state. Another than the usual sees every prompt, even if none is cut."""
     if not isinstance(config, AimConfig):
         raise InputError(f"apply takes an AimConfig, not a {type(config).__name__}. Use AimConfig.load for a file.")
-    if config.ranker == CUSTOM_RANKER and config.l1 is not None:
+    if config.lacks_function:
         raise InputError("This config was tuned with your own ranker. Give it back: replace(config, ranker=function).")
-    family_of(model)
+    family_of(wrapped)
     # A PEFT or torch.compile wrapper forwards attributes, but the calls go to the model inside it.
-    model = next(module for module in model.modules() if hasattr(type(module), "get_decoder"))
+    model = next(module for module in wrapped.modules() if hasattr(type(module), "get_decoder"))
     decoder = model.get_decoder()
     kinds = LayerKinds.of(decoder.config)
     with ExitStack() as undo:
         with _installing:
             if "_aim_config" in vars(decoder):
                 raise InputError(f"This model already runs {decoder._aim_config}. Leave that `apply` block first.")
-            _set(undo, decoder, "_aim_config", config)
-        if hasattr(model, "generate") and config.reduces:
-            _wrap(undo, model, "generate", partial(_generate, model))
+            set_attribute(undo, decoder, "_aim_config", config)
+        for step in config.steps_on():
+            if step in HOOKS:
+                undo.enter_context(HOOKS[step](model, config))
+        if hasattr(model, "generate") and config.shortens_prompt:
+            wrap(undo, model, "generate", partial(_generate, model))
         if model.base_model is not model:
-            _wrap(undo, model, "forward", _mark_answer)
-        _wrap(undo, model.base_model, "forward", partial(_read_prompt, model, config.reduces or trunk is not None))
-        _wrap(undo, decoder, "forward", partial(_enter_decoder, model, config, kinds, trunk))
+            wrap(undo, model, "forward", _mark_answer)
+        follows = config.shortens_prompt or new_state is not ForwardState
+        wrap(undo, model.base_model, "forward", partial(_read_prompt, model, follows))
+        wrap(undo, decoder, "forward", partial(_enter_decoder, partial(new_state, model, config, kinds)))
         AttentionInterface.register(_KERNEL, _attend)
         recording = copy.copy(decoder.config)
         recording._attn_implementation_internal = _KERNEL
         for number, layer in enumerate(decoder.layers):
-            _wrap(undo, layer, "forward", partial(_enter_layer, number))
+            wrap(undo, layer, "forward", partial(_enter_layer, number))
             if not kinds.linear[number]:
                 # Kernels read the implementation's name from the module, so they get a twin with the real config.
-                _set(undo, layer.self_attn, "_aim_stock", copy.copy(layer.self_attn))
-                _set(undo, layer.self_attn, "config", recording)
-        yield
-
-
-def _set(undo: ExitStack, owner: Any, name: str, value: Any) -> None:
-    attributes = vars(owner)
-    if name in attributes:  # accelerate keeps its own `forward` there
-        undo.callback(attributes.__setitem__, name, attributes[name])
-    else:
-        undo.callback(attributes.pop, name)
-    attributes[name] = value
-
-
-def _wrap(undo: ExitStack, owner: Any, name: str, around: Callable[..., Any]) -> None:
-    """Route a method through `around(method, kwargs)`, keeping the signature that `generate` inspects."""
-    method = getattr(owner, name)
-
-    @wraps(method)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if args:
-            kwargs.update(zip(_parameters(getattr(type(owner), name)), args, strict=False))
-        return around(method, kwargs)
-
-    _set(undo, owner, name, wrapper)
-
-
-@cache
-def _parameters(function: Callable[..., Any]) -> list[str]:
-    return list(inspect.signature(function).parameters)[1:]
+                set_attribute(undo, layer.self_attn, "_aim_stock", copy.copy(layer.self_attn))
+                set_attribute(undo, layer.self_attn, "config", recording)
+        yield wrapped
 
 
 def _generate(model: Any, generate: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
@@ -149,27 +128,20 @@ def _read_prompt(model: Any, reduces: bool, forward: Callable[..., Any], kwargs:
     return forward(**kwargs, aim_prompt=Prompt(ids, media, mask, answer, bidirectional))
 
 
-def _enter_decoder(
-    model: Any,
-    config: AimConfig,
-    kinds: LayerKinds,
-    trunk: Trunk | None,
-    forward: Callable[..., Any],
-    kwargs: dict[str, Any],
-) -> Any:
+def _enter_decoder(new_state: Callable[[Prompt], ForwardState], forward: Callable[..., Any], kwargs: Any) -> Any:
     prompt = kwargs.pop("aim_prompt", None)
-    return forward(**kwargs) if prompt is None else run_decoder(model, config, kinds, trunk, prompt, forward, kwargs)
+    return forward(**kwargs) if prompt is None else run_decoder(new_state(prompt), forward, kwargs)
 
 
 def _enter_layer(number: int, forward: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
-    descent, hidden = kwargs.pop("aim_descent", None), kwargs.pop("hidden_states")
-    return forward(hidden, **kwargs) if descent is None else descent.run_layer(number, forward, hidden, kwargs)
+    state, hidden = kwargs.pop("aim_state", None), kwargs.pop("hidden_states")
+    return forward(hidden, **kwargs) if state is None else state.run_layer(number, forward, hidden, kwargs)
 
 
-def _attend(module: Any, query: Tensor, key: Tensor, *args: Any, aim_descent: Any = None, **kwargs: Any) -> Any:
+def _attend(module: Any, query: Tensor, key: Tensor, *args: Any, aim_state: Any = None, **kwargs: Any) -> Any:
     """Show the ranker this layer's queries and keys, then run the model's own kernel."""
-    if aim_descent is not None:
-        aim_descent.record(query, key, kwargs.get("scaling"))
+    if aim_state is not None:
+        aim_state.record(query, key, kwargs.get("scaling"))
     stock = module._aim_stock
     eager = sys.modules[type(module).__module__].eager_attention_forward
     kernel = ALL_ATTENTION_FUNCTIONS.get_interface(stock.config._attn_implementation, eager)

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aim_tune.runtime.families import Numbers, Run, family_of
 from analytic.errors import InputError
+from analytic.families import family_of
+from analytic.families.family import Numbers, Run
 
 PIXELS = {"image": "pixel_values", "video": "pixel_values_videos"}
 
@@ -43,6 +44,15 @@ def answer_in(labels: Tensor) -> Tensor:
     """The tokens from the first label on. Labels that start at the first token do not mark an answer."""
     answer = (labels != -100).cumsum(dim=1) > 0
     return answer & ~answer[:, :1]
+
+
+def find_voters(prompt: Prompt, live: Tensor, frames: Numbers) -> Tensor:
+    """The tokens whose attention counts. Labels that cover the media, as in training on everything, mark no answer."""
+    if prompt.answer is None:
+        return live
+    answer = prompt.answer.to(live.device)
+    covers_media = (answer & torch.from_numpy(frames >= 0).to(live.device)).any(dim=1, keepdim=True)
+    return live & (covers_media | ~answer)
 
 
 def find_frames(model: Any, prompt: Prompt, live: Tensor, embeds: Tensor, positions: Tensor | None) -> Numbers:

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from aim_tune.config import AimConfig
 from aim_tune.reduce.merge import merge
 from aim_tune.reduce.prune import left_padded, take
-from aim_tune.runtime.families import Numbers
-from analytic.schedule import MERGE_ELEMENTS, merged_count
+from analytic.families.family import Numbers
+from analytic.steps.merge import MERGE_ELEMENTS
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,13 @@ class Tokens:
         return [text + visual for text, visual in zip(self.text_counts, visual_counts, strict=True)]
 
 
+def merge_frames(frames: Tensor, match_width: int, config: AimConfig) -> tuple[Tensor, Tensor]:
+    """Merge [frames, tokens, width] as `config` says. Returns the survivors, and the index that each came from."""
+    return merge(frames, config.merged_count(frames.shape[1]), match_width, config.weighted)
+
+
 def merge_prompt(
-    embeds: Tensor, extras: Tensor | None, frames: Numbers, live: Tensor, voters: Tensor, ratio: float, weighted: bool
+    embeds: Tensor, extras: Tensor | None, frames: Numbers, live: Tensor, voters: Tensor, config: AimConfig
 ) -> tuple[Tokens, Tensor]:
     """Merge every frame of `embeds` [batch, tokens, width], and drop the padding that no row needs.
 
@@ -64,12 +70,12 @@ def merge_prompt(
     kept, merged = [], []
     counts = np.zeros(len(frames), np.int64)
     for size in np.unique(sizes).tolist():
-        same_size, keep = members[starts[sizes == size][:, None] + np.arange(size)], merged_count(size, ratio)
+        same_size, keep = members[starts[sizes == size][:, None] + np.arange(size)], config.merged_count(size)
         np.add.at(counts, same_size[:, 0] // frames.shape[1], keep)
         # A few frames at a time, which bounds the float32 copies however long the video is.
         step = max(1, MERGE_ELEMENTS["cpu" if embeds.is_cpu else "gpu"] // (size * flat.shape[1]))
         for index in torch.from_numpy(same_size).to(device).split(step):
-            values, origin = merge(take(flat[None], index), keep, width, weighted)
+            values, origin = merge_frames(take(flat[None], index), width, config)
             kept.append(index.gather(1, origin).flatten())
             merged.append(values.flatten(0, 1))
 

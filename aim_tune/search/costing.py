@@ -1,7 +1,7 @@
 """All that is needed to cost any setting of a run again, without the model or the data."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -10,15 +10,17 @@ import numpy as np
 
 from aim_tune.config import AimConfig
 from aim_tune.search.budget import Budget
-from analytic.cost import Cost, Deployment, costs_of, predict
+from analytic.cost import STATISTICS, Cost, Deployment, costs_of, predict
+from analytic.errors import one_of
 from analytic.request import Request
 from analytic.shapes import ModelShape
+from analytic.steps.step import Stage
 from analytic.sweep import Columns
 
 
 @dataclass(frozen=True)
-class ViewRequests:
-    """The slice's distinct requests at one number of frames and image size."""
+class RequestCounts:
+    """The slice's distinct requests under one preprocessing, which `result.json` calls a view."""
 
     view: AimConfig
     requests: tuple[Request, ...]
@@ -30,23 +32,27 @@ class Costing:
     shape: ModelShape
     deployment: Deployment
     statistic: str
-    views: tuple[ViewRequests, ...]
-    """The first is the unreduced model's."""
+    views: tuple[RequestCounts, ...]
 
     @classmethod
     def of(
-        cls, shape: ModelShape, deployment: Deployment, statistic: str, views: Mapping[AimConfig, Sequence[Request]]
+        cls, shape: ModelShape, deployment: Deployment, statistic: str, requests: Mapping[AimConfig, Sequence[Request]]
     ) -> Self:
-        tallies = {view: Counter(requests) for view, requests in views.items()}
-        stored = tuple(ViewRequests(view, tuple(tally), tuple(tally.values())) for view, tally in tallies.items())
-        return cls(shape, deployment, statistic, stored)
+        """From the requests under each preprocessing. The first is the unreduced model's."""
+        tallies = {preprocessing: Counter(each) for preprocessing, each in requests.items()}
+        stored = tuple(RequestCounts(key, tuple(tally), tuple(tally.values())) for key, tally in tallies.items())
+        return cls(shape, deployment, one_of("statistic", statistic, STATISTICS), stored)
+
+    @property
+    def preprocessings(self) -> list[AimConfig]:
+        return [stored.view for stored in self.views]
 
     @property
     def unreduced(self) -> AimConfig:
         return self.views[0].view
 
-    def requests(self, view: AimConfig) -> list[Request]:
-        stored = next(each for each in self.views if each.view == view)
+    def requests(self, preprocessing: AimConfig) -> list[Request]:
+        stored = self.views[self.preprocessings.index(preprocessing)]
         return [request for request, count in zip(stored.requests, stored.counts, strict=True) for _ in range(count)]
 
     def limits(self, budget: Budget) -> dict[str, float]:
@@ -61,22 +67,26 @@ class Costing:
 
     def costs(self, configs: Sequence[AimConfig]) -> dict[AimConfig, Cost]:
         found: dict[AimConfig, Cost] = {}
-        for view in {config.view for config in configs}:
-            group = [config for config in configs if config.view == view]
-            each = costs_of(self.shape, self.requests(view), group, self.deployment, self.statistic)
-            found.update(zip(group, each, strict=True))
+        for requests, _, group in self.by_preprocessing(configs):
+            found.update(
+                zip(group, costs_of(self.shape, requests, group, self.deployment, self.statistic), strict=True)
+            )
         return found
 
     def table(self, configs: Sequence[AimConfig]) -> Columns:
         """The numeric costs of many configs at once."""
         columns: Columns = {}
-        for stored in self.views:
-            view = stored.view
-            rows = [n for n, c in enumerate(configs) if (c.frames, c.image_size) == (view.frames, view.image_size)]
-            if rows:
-                part = predict(
-                    self.shape, self.requests(view), [configs[n] for n in rows], self.deployment, self.statistic
-                )
-                for key, values in part.items():
-                    columns.setdefault(key, np.empty(len(configs)))[rows] = values
+        for requests, rows, group in self.by_preprocessing(configs):
+            for key, values in predict(self.shape, requests, group, self.deployment, self.statistic).items():
+                columns.setdefault(key, np.empty(len(configs)))[rows] = values
         return columns
+
+    def by_preprocessing(
+        self, configs: Sequence[AimConfig]
+    ) -> Iterator[tuple[list[Request], list[int], list[AimConfig]]]:
+        """The requests under each preprocessing, with the places of the configs that have it, and those configs."""
+        places = defaultdict(list)
+        for place, config in enumerate(configs):
+            places[config.key(Stage.PIXELS)].append(place)
+        for rows in places.values():
+            yield self.requests(configs[rows[0]].preprocessing), rows, [configs[row] for row in rows]

@@ -13,14 +13,18 @@ from aim_tune.model_files import read_model
 from aim_tune.reduce.attention import LayerAttention, Visibility
 from aim_tune.reduce.merge import merge
 from aim_tune.reduce.rank import RANKERS
-from analytic import llm, reduction
+from analytic import llm
 from analytic.configs import shape_from
 from analytic.cost import Deployment, cost_of
 from analytic.devices import find_device
 from analytic.geometry import Visual, request_for
 from analytic.memory import RUNTIME_BYTES
 from analytic.presets import PRESETS
-from analytic.schedule import Setting, merged_count
+from analytic.request import Request
+from analytic.schedule import Setting
+from analytic.steps import prune
+from analytic.steps.merge import merged_count
+from analytic.sweep import Sweep
 from tests.tiny import CONFIGS, FAMILIES, tiny_inputs, tiny_model, tiny_prompt
 
 A100 = Deployment(find_device("a100"))
@@ -132,9 +136,8 @@ def test_merging_flops_equal_torchs_count(ratio):
     shape = PRESETS["llava-ov-7b"].shape
     with FlopCounterMode(display=False) as counter:
         merge(torch.randn(2, 196, shape.decoder.hidden), merged_count(196, ratio))
-    assert reduction.merge(shape, [196] * 2, [ratio], CPU).flops[0] == pytest.approx(
-        counter.get_total_flops(), rel=0.01
-    )
+    work = Sweep(shape, [Setting(ratio)], CPU).tally(Request((196, 196), 1)).merging
+    assert work.flops[0] == pytest.approx(counter.get_total_flops(), rel=0.01)
 
 
 @pytest.mark.parametrize("ranker", RANKERS)
@@ -143,4 +146,4 @@ def test_ranking_flops_equal_torchs_count(ranker):
     queries, keys = (torch.randn(1, heads, 400, decoder.head_dim) for heads in (decoder.heads, decoder.kv_heads))
     with FlopCounterMode(display=False) as counter:
         RANKERS[ranker](LayerAttention(queries, keys, 0.1, Visibility(), order >= 0, order < 300, order))
-    assert reduction.rank(decoder, ranker, 400, CPU).flops == pytest.approx(counter.get_total_flops(), rel=0.02)
+    assert prune.rank(decoder, ranker, 400, CPU).flops == pytest.approx(counter.get_total_flops(), rel=0.02)

@@ -7,17 +7,16 @@ from pydantic import TypeAdapter
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from aim_tune.model_files import read_model
-from aim_tune.runtime.families import FAMILIES as RUNNABLE
 from analytic.configs import shape_from
-from analytic.configs.decoders import DECODERS
-from analytic.configs.towers import FAMILIES
 from analytic.deployment import Deployment
 from analytic.devices import find_device
 from analytic.errors import InputError
+from analytic.families import DECODERS, FAMILIES
 from analytic.memory import weight_bytes
 from analytic.presets import PRESETS
 from analytic.shapes import ModelShape
 from tests.tiny import CONFIGS
+from tests.tiny import FAMILIES as RUNNABLE
 
 UNTIED = {"internvl": {"tie_word_embeddings": False}}
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from analytic import llm, reduction
+from analytic import llm
 from analytic.configs import shape_from
 from analytic.cost import Deployment, bounds_of, cost_of, least_cost, predict
 from analytic.devices import find_device
@@ -13,6 +13,7 @@ from analytic.errors import InputError
 from analytic.presets import PRESETS
 from analytic.request import Request
 from analytic.schedule import Setting
+from analytic.steps.prune import rank
 
 SHAPE, PAPER = PRESETS["llava-ov-7b"].shape, PRESETS["llava-ov-7b"].request
 A100 = Deployment(find_device("a100"))
@@ -44,7 +45,7 @@ def test_the_tables_agree_with_a_plain_walk_down_the_layers(request, batch):
             tokens = count + request.text_tokens
             llm_ms += llm.prefill_layer(SHAPE, SHAPE.decoder.kind(layer), tokens, A100).elapsed_ms(device, True)
             if layer + 1 < len(visual) and 0 < visual[layer + 1] < count:
-                rank_ms += reduction.rank(SHAPE.decoder, setting.ranker, tokens, A100).elapsed_ms(device, True)
+                rank_ms += rank(SHAPE.decoder, setting.ranker, tokens, A100).elapsed_ms(device, True)
         assert (columns["llm_ms"][index], columns["rank_ms"][index]) == pytest.approx((llm_ms, rank_ms))
 
 
@@ -79,7 +80,7 @@ def test_the_parts_add_up_and_the_unreduced_model_pays_nothing_for_aim():
 def test_rankers_cost_in_order_and_only_where_there_is_a_choice():
     ms = [paper_cost(Setting(1, 2, 20, name)).rank_ms for name in ("random", "last-token", "question", "pagerank")]
     assert ms[0] < ms[1] <= ms[2] < ms[3]
-    assert paper_cost(Setting(1, 2, 20, "my own")).rank_ms == ms[-1]
+    assert paper_cost(Setting(1, 2, 20, lambda attention: None)).rank_ms == ms[-1]
     assert paper_cost(Setting(1, 7, 8)).rank_ms == 0 < paper_cost(Setting(1, 7, 8, floor=0.5)).rank_ms
 
 
@@ -129,8 +130,8 @@ def test_experts_all_take_memory_but_only_the_active_ones_compute():
 
 
 @pytest.mark.parametrize("change", [{"target": "sglang"}, {"weight_bits": 3}, {"batch_size": 0}, {"answer_tokens": 0}])
-def test_a_bad_deployment_names_its_flag(change):
-    with pytest.raises(InputError, match="--" + next(iter(change)).replace("_", "-")):
+def test_a_bad_deployment_names_its_argument(change):
+    with pytest.raises(InputError, match=f"`{next(iter(change))}`"):
         replace(A100, **change)
 
 

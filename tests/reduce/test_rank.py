@@ -5,10 +5,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aim_tune.config import RANKER_NAMES
 from aim_tune.reduce.attention import LayerAttention, Visibility
 from aim_tune.reduce.prune import best_visual
 from aim_tune.reduce.rank import RANKERS
+from analytic.steps.prune import RANKER_NAMES
 from tests.reference import plain_pagerank
 
 

@@ -10,7 +10,7 @@ import torch
 from accelerate import dispatch_model
 
 from aim_tune import AimConfig, InputError, apply
-from analytic.schedule import merged_count
+from analytic.steps.merge import merged_count
 from tests.reference import Masked
 from tests.tiny import LAYERS, tiny_inputs, tiny_model, tiny_prompt
 

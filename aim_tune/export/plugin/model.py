@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 from vllm.logger import init_logger
 
+from aim_tune.config import AimConfig
 from aim_tune.export.manifest import Manifest
-from aim_tune.export.plugin.families import FAMILIES, SIZE_FIELDS, Encoded, architecture, merged_length
 from aim_tune.export.plugin.positions import KeptPositions
-from aim_tune.export.plugin.prompts import MergingInfo, MergingProcessor, register_video_loader
-from aim_tune.export.plugin.refusals import check_server
+from aim_tune.export.plugin.prompts import SIZE_FIELDS, MergingInfo, MergingProcessor, register_video_loader
+from aim_tune.export.plugin.server import architecture, check_server
 from aim_tune.runtime.tokens import merge_prompt
+from analytic.families import FAMILIES, VLLM_FAMILIES
+from analytic.families.family import Encoded, Numbers, join_frames
 
 
 class Merging(torch.nn.Module):
@@ -37,23 +39,22 @@ class Merging(torch.nn.Module):
         items = [
             Encoded(modality, len(e), () if sizes is None else sizes[n].tolist()) for n, e in enumerate(embeddings)
         ]
-        layouts = [FAMILIES[self.manifest.model_type].frames(item, self.config) for item in items]
-        firsts = np.cumsum([0, *(layout.max() + 1 for layout in layouts[:-1])])
-        frames = np.concatenate([np.where(f < 0, -1, f + first) for f, first in zip(layouts, firsts, strict=True)])
+        layouts = [VLLM_FAMILIES[self.manifest.model_type].frames(item, self.config) for item in items]
+        frames = join_frames(layouts)[None]
 
         # Past the language model's width lie Qwen3-VL's deepstack features, which follow the same matching.
         features, width = torch.cat(embeddings)[None], self.config.get_text_config().hidden_size
         extras = features[..., width:] if features.shape[-1] > width else None
         live, config = features.new_ones(features.shape[:2], dtype=torch.bool), self.manifest.config
-        tokens, (merged,) = merge_prompt(features[..., :width], extras, frames[None], live, live, *config.merging)
+        tokens, (merged,) = merge_prompt(features[..., :width], extras, frames, live, live, config)
         if isinstance(self, KeptPositions):
             digits = torch.from_numpy(self.spare_channels(items)).to(merged)
             merged = torch.cat([merged, digits[tokens.column[0]]], dim=1)
-        return merged.split([merged_length(layout, config.ratio) for layout in layouts])
+        return merged.split([_merged_length(layout, config) for layout in layouts])
 
 
 def merging_model(manifest: Manifest) -> type:
-    family = FAMILIES[manifest.model_type]
+    family = VLLM_FAMILIES[manifest.model_type]
     module, name = family.stock.split(".")
     stock = getattr(import_module(f"vllm.model_executor.models.{module}"), name)
     factories = stock._processor_factory
@@ -69,11 +70,17 @@ def merging_model(manifest: Manifest) -> type:
     def build_processor(info: Any, dummy_inputs: Any) -> Any:
         return _extended(factories.processor(info, dummy_inputs), MergingProcessor)(info, dummy_inputs)
 
+    mixins = (Merging, KeptPositions) if FAMILIES[manifest.model_type].mrope else (Merging,)
     return type(
         architecture(manifest),
-        (Merging, *[KeptPositions] * family.mrope, stock),
+        (*mixins, stock),
         {"manifest": manifest, "_processor_factory": replace(factories, info=build_info, processor=build_processor)},
     )
+
+
+def _merged_length(frames: Numbers, config: AimConfig) -> int:
+    sizes = np.bincount(frames[frames >= 0]).tolist()
+    return sum(config.merged_count(size) for size in sizes) + int(np.count_nonzero(frames < 0))
 
 
 def _extended(instance: Any, mixin: type) -> Any:

@@ -17,8 +17,7 @@ from torch import Tensor
 from vllm.multimodal.inputs import PlaceholderRange
 
 from aim_tune.export.manifest import Manifest
-from aim_tune.export.plugin.families import Encoded
-from analytic.schedule import merged_count
+from analytic.families.family import Encoded
 
 _BASE = 256  # bfloat16 holds whole numbers up to here, so a row or a column takes two digits
 _CHANNELS = 4
@@ -42,7 +41,7 @@ class KeptPositions(torch.nn.Module):
         repeats, corners = np.ones(len(input_tokens), np.int64), np.arange(len(input_tokens))
         for feature in mm_features:
             place, cells = feature.mm_position, math.prod(self._grid(feature.data[f"{feature.modality}_grid_thw"].data))
-            kept = merged_count(cells, self.manifest.config.ratio)
+            kept = self.manifest.config.merged_count(cells)
             slots = np.arange(place.length) if place.is_embed is None else np.flatnonzero(place.is_embed.cpu())
             frames = place.offset + slots.reshape(-1, kept)
             repeats[frames[:, -1]] += cells - kept

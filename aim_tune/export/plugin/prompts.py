@@ -12,11 +12,13 @@ from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoLoader
 from aim_tune.data import load_frames_at
 from aim_tune.data.video import probe_video
 from aim_tune.export.manifest import Manifest
-from aim_tune.export.plugin.families import FAMILIES, SIZE_FIELDS, Encoded
 from aim_tune.inputs import _shrink, sampled_frames
+from analytic.families import VLLM_FAMILIES
+from analytic.families.family import Encoded
 from analytic.geometry import shrunk
-from analytic.schedule import merged_count
-from analytic.tiling import split_grid
+from analytic.tiling.square import split_grid
+
+SIZE_FIELDS = {"image": ("image_grid_thw", "image_sizes"), "video": ("video_grid_thw",)}
 
 
 class MergingInfo:
@@ -27,7 +29,7 @@ class MergingInfo:
 
     def parse_mm_data(self, mm_data: Any, **options: Any) -> Any:
         items = super().parse_mm_data(mm_data, **options)  # type: ignore[misc]
-        if (image_size := self.manifest.config.image_size) and not FAMILIES[self.manifest.model_type].own_size:
+        if (image_size := self.manifest.config.image_size) and not VLLM_FAMILIES[self.manifest.model_type].own_size:
             for each in items.values():
                 each.data = [_fitted(media, image_size) for media in each.data]
         return items
@@ -76,12 +78,14 @@ class MergingProcessor:
         """Placeholders are all alike, so it does not matter which of a frame's are dropped."""
         manifest, ids = self.info.manifest, np.array(content.full)
         slots = np.arange(len(ids)) if content.is_embed is None else np.flatnonzero(content.is_embed(content.full))
-        frames = FAMILIES[manifest.model_type].frames(Encoded(modality, len(slots), size), self.info.get_hf_config())
+        frames = VLLM_FAMILIES[manifest.model_type].frames(
+            Encoded(modality, len(slots), size), self.info.get_hf_config()
+        )
         if len(frames) != len(slots):
             raise ValueError(f"vLLM makes {len(slots)} tokens of this {modality}, and transformers {len(frames)}.")
         order = np.argsort(frames, kind="stable")[np.count_nonzero(frames < 0) :]
         members = np.split(slots[order], np.bincount(frames[order]).cumsum()[:-1])
-        dropped = np.concatenate([each[merged_count(len(each), manifest.config.ratio) :] for each in members])
+        dropped = np.concatenate([each[manifest.config.merged_count(len(each)) :] for each in members])
         return PromptUpdateDetails(np.delete(ids, dropped).tolist(), content.is_embed)
 
 

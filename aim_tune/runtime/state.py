@@ -1,6 +1,6 @@
-"""One call's way down the layers: cut, mask, run, and hand on."""
+"""One forward call's state on its way through the layers: merge, then cut, mask, run, and hand on."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,58 +12,46 @@ from aim_tune.reduce.prune import best_visual, take
 from aim_tune.reduce.rank import RANKERS
 from aim_tune.runtime.cache import ThinnedLayer
 from aim_tune.runtime.layers import LayerKinds, kernel_mask
-from aim_tune.runtime.tokens import Tokens
-from aim_tune.runtime.trunk import Stage, Trunk
+from aim_tune.runtime.prompt import Prompt, find_frames, find_voters
+from aim_tune.runtime.tokens import Tokens, merge_prompt
 from analytic.errors import InputError
 
 
-class Descent:
-    """All the state of one forward call. It travels as a keyword argument, so calls cannot meet or outlive it."""
+class ForwardState:
+    """It travels as a keyword argument, so calls cannot meet or outlive it. A subclass may watch or skip its work."""
 
-    def __init__(
-        self,
-        config: AimConfig,
-        kinds: LayerKinds,
-        kernel: str,
-        tokens: Tokens,
-        length: int,
-        deepstack: tuple[Tensor, ...],
-        bidirectional: bool,
-        trunk: Trunk | None,
-    ) -> None:
-        self.config, self.kinds, self.kernel, self.length = config, kinds, kernel, length
-        self.deepstack, self.bidirectional, self.trunk = deepstack, bidirectional, trunk
-        self.first = self.tokens = tokens
+    def __init__(self, model: Any, config: AimConfig, kinds: LayerKinds, prompt: Prompt) -> None:
+        self.model, self.config, self.kinds, self.prompt = model, config, kinds, prompt
+        self.kernel = model.get_decoder().config._attn_implementation
         self.attention: LayerAttention | None = None
+        """The latest attention over these very tokens, if a cut may need it."""
         self.scores: Tensor | None = None
+        """The scores of the last cut, which linear-attention layers reuse because they have none of their own."""
         self.visibility = Visibility()
         self.masks: dict[int | None, Tensor | None] = {}
         self.records = False
 
-        layers = len(kinds.linear)
-        self.counts: list[tuple[int, ...]] = [tokens.visual_counts] * layers
+    def merge(self, embeds: Tensor, live: Tensor, arguments: dict[str, Any]) -> tuple[Tokens, Tensor]:
+        """The first layer's tokens and their features, from the decoder's `arguments`."""
+        self.frames = find_frames(self.model, self.prompt, live, embeds, arguments.get("position_ids"))
+        voters = find_voters(self.prompt, live, self.frames)
+        return merge_prompt(embeds, _deepstack(arguments), self.frames, live, voters, self.config)
+
+    def start(self, tokens: Tokens, length: int, deepstack: list[Tensor]) -> None:
+        """Work out each layer's counts for `tokens`, which stand for `length` of the caller's."""
+        self.first = self.tokens = tokens
+        self.length, self.deepstack = length, deepstack
+        layers = len(self.kinds.linear)
+        self.counts = [tokens.visual_counts] * layers
         self.ranked_cuts: set[int] = set()
         if any(tokens.visual_counts):
-            self.counts = list(zip(*(config.tokens_per_layer(n, layers) for n in tokens.visual_counts), strict=True))
-            self.ranked_cuts = {
-                n for n in range(1, layers) if any(self.counts[n]) and self.counts[n] != self.counts[n - 1]
-            }
-            self.device_counts = torch.tensor(self.counts, device=tokens.live.device)
-        self.path: list[Hashable] = []
-        self.resume_at, self.resumed = 0, None
-        if trunk is not None:
-            self.path = [
-                (config.merging, row, n in self.ranked_cuts and config.ranker) for n, row in enumerate(self.counts)
-            ]
-            self.resume_at, self.resumed = trunk.resume(self.path)
+            rows = [self.config.tokens_per_layer(count, layers) for count in tokens.visual_counts]
+            counts = self.counts = list(zip(*rows, strict=True))
+            self.ranked_cuts = {n for n in range(1, layers) if any(counts[n]) and counts[n] != counts[n - 1]}
+            self.device_counts = torch.tensor(counts, device=tokens.live.device)
 
     def run_layer(self, number: int, forward: Callable[..., Tensor], hidden: Tensor, kwargs: dict[str, Any]) -> Tensor:
         """Run the layer `number`, counted from 0, on the tokens that the schedule gives it."""
-        if number < self.resume_at:
-            assert self.resumed is not None
-            stage = self.resumed
-            self.tokens, self.attention, self.scores = stage.tokens, stage.attention, stage.scores
-            return stage.hidden
         if self.counts[number] != self.tokens.visual_counts:
             hidden = take(hidden, self._cut(number))
         tokens = self.tokens
@@ -77,8 +65,8 @@ class Descent:
             kwargs["attention_mask"] = tokens.live if tokens.padded else None
         else:
             kwargs["attention_mask"] = self._mask(number, store, hidden)
-            kwargs["aim_descent"] = self
-            self.attention, self.records = None, self.trunk is not None or self._is_read(number)
+            kwargs["aim_state"] = self
+            self.attention, self.records = None, self.is_read(number)
 
         hidden = forward(hidden, **kwargs)
 
@@ -86,10 +74,6 @@ class Descent:
             store.cumulative_length_linear.add_(self.length - hidden.shape[1])
         if number < len(self.deepstack):
             hidden = hidden + take(self.deepstack[number], tokens.slot).to(hidden.device)
-        if self.trunk is not None:
-            self.trunk.note_layer(tokens)
-            if number + 1 in self.trunk.forks:
-                self.trunk.keep(self.path[: number + 1], Stage(tokens, hidden, self.attention, self.scores))
         return hidden
 
     def record(self, queries: Tensor, keys: Tensor, scale: float | None) -> None:
@@ -108,7 +92,7 @@ class Descent:
         full[torch.arange(len(hidden), device=hidden.device)[:, None], column] = hidden.where(live[..., None], 0)
         return full
 
-    def _is_read(self, number: int) -> bool:
+    def is_read(self, number: int) -> bool:
         """Whether a cut comes after this attention layer and before the next one has run."""
         for later in range(number + 1, len(self.counts)):
             if later in self.ranked_cuts or not self.kinds.linear[later]:
@@ -141,7 +125,7 @@ class Descent:
 
     def _mask(self, number: int, store: ThinnedLayer | None, hidden: Tensor) -> Tensor | None:
         tokens, window = self.tokens, self.kinds.windows[number]
-        blocks = tokens.block if self.bidirectional and any(tokens.visual_counts) else None
+        blocks = tokens.block if self.prompt.bidirectional and any(tokens.visual_counts) else None
         store = ThinnedLayer(window) if store is None else store
         self.visibility = store.admit(tokens.live, tokens.padded, tokens.ordinal, self.length, blocks)
         if self.visibility.past:
@@ -149,3 +133,13 @@ class Descent:
         if window not in self.masks:
             self.masks[window] = kernel_mask(self.kernel, self.visibility, hidden)
         return self.masks[window]
+
+
+def _deepstack(kwargs: dict[str, Any]) -> Tensor | None:
+    """The features that are added to the first layers, side by side as [batch, tokens, layers × width]."""
+    if not (levels := kwargs.get("deepstack_visual_embeds")):
+        return None
+    embeds = kwargs["inputs_embeds"]
+    features = torch.cat([level.to(embeds) for level in levels], dim=-1)
+    where = kwargs["visual_pos_masks"].to(embeds.device)[..., None]
+    return embeds.new_zeros(*embeds.shape[:2], features.shape[-1]).masked_scatter_(where, features)

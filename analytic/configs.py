@@ -1,9 +1,8 @@
 """Read a model's shape from the settings that transformers saves, without importing transformers."""
 
-from analytic.configs.decoders import DECODERS, decoder_from
-from analytic.configs.fields import Config
-from analytic.configs.towers import FAMILIES
 from analytic.errors import InputError
+from analytic.families import DECODERS, FAMILIES
+from analytic.families.fields import Config
 from analytic.shapes import ModelShape
 
 
@@ -22,7 +21,7 @@ def shape_from(config: Config, image_processor: Config, video_processor: Config)
 def _shape(config: Config, image_processor: Config, video_processor: Config) -> ModelShape:
     model_type = config.get("model_type")
     if model_type in DECODERS:
-        return ModelShape(model_type, decoder_from(model_type, config), weight_bits=_weight_bits(config))
+        return ModelShape(model_type, DECODERS[model_type].read(config), weight_bits=_weight_bits(config))
     if model_type not in FAMILIES:
         raise InputError(
             f"Models of type {model_type!r} cannot be costed. The supported types are {', '.join(sorted(FAMILIES))}. "
@@ -36,10 +35,15 @@ def _shape(config: Config, image_processor: Config, video_processor: Config) -> 
         )
     text = config.get("text_config") or config
     tied = config.get("tie_word_embeddings", family.tied) or (family.inherits_tie and text.get("tie_word_embeddings"))
-    text_type = text.get("model_type", family.decoder) if family.any_decoder else family.decoder
-    decoder = decoder_from(text_type, {**text, "tie_word_embeddings": tied})
-    tower, preprocessing = family.read(config, image_processor, video_processor, decoder.hidden)
-    return ModelShape(config["model_type"], decoder, tower, preprocessing, _weight_bits(config))
+    text_type = text.get("model_type", family.decoder.model_type) if family.any_decoder else family.decoder.model_type
+    if text_type not in DECODERS:
+        raise InputError(
+            f"A language model of type {text_type!r} cannot be costed. The supported types are {', '.join(DECODERS)}."
+        )
+    decoder = DECODERS[text_type].read({**text, "tie_word_embeddings": tied})
+    vision = {**config["vision_config"], "model_type": family.tower_type(config["vision_config"])}
+    tower, tiling = family.read({**config, "vision_config": vision}, image_processor, video_processor, decoder.hidden)
+    return ModelShape(model_type, decoder, tower, tiling, _weight_bits(config))
 
 
 def _weight_bits(config: Config) -> int:

@@ -1,11 +1,25 @@
-"""Options under which vLLM would run something other than what was measured."""
+"""The options that vLLM needs, and those under which it would run something other than what was measured."""
 
 import json
 from typing import Any
 
 from aim_tune.export.manifest import Manifest
-from aim_tune.export.plugin.families import FAMILIES, required_options
 from analytic.errors import InputError
+from analytic.families import FAMILIES, VLLM_FAMILIES
+
+
+def architecture(manifest: Manifest) -> str:
+    return f"Aim{manifest.id.removeprefix('aim-')}ForConditionalGeneration"
+
+
+def required_options(manifest: Manifest) -> dict[str, Any]:
+    """The server's options that are part of the setting. The command gives them, and the model checks them."""
+    family, options = VLLM_FAMILIES[manifest.model_type], dict[str, Any]()
+    if family.own_size and manifest.config.image_size:
+        options["mm_processor_kwargs"] = {"size": {"longest_edge": manifest.config.image_size}}
+    if family.video:
+        options["media_io_kwargs"] = {"video": {"video_backend": manifest.id}}
+    return options
 
 
 def check_server(manifest: Manifest, server: Any) -> None:

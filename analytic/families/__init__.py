@@ -1,0 +1,23 @@
+"""The model families, one file each. A new one is registered by adding it to FAMILIES."""
+
+from typing import Any
+
+from analytic.errors import InputError
+from analytic.families.decoders import SHARED_DECODERS
+from analytic.families.family import Family
+from analytic.families.gemma import GEMMA
+from analytic.families.idefics import IDEFICS
+from analytic.families.internvl import INTERNVL
+from analytic.families.llava import LLAVA
+from analytic.families.qwen import QWEN
+
+FAMILIES = {family.model_type: family for family in (*LLAVA, *QWEN, *IDEFICS, *INTERNVL, *GEMMA)}
+DECODERS = {each.model_type: each for each in (*SHARED_DECODERS, *(family.decoder for family in FAMILIES.values()))}
+VLLM_FAMILIES = {name: family.vllm for name, family in FAMILIES.items() if family.vllm}
+
+
+def family_of(model: Any) -> Family:
+    model_type = getattr(getattr(model, "config", None), "model_type", type(model).__name__)
+    if model_type not in FAMILIES:
+        raise InputError(f"Models of type {model_type!r} are not supported. These are: {', '.join(FAMILIES)}.")
+    return FAMILIES[model_type]

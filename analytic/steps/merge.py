@@ -1,0 +1,112 @@
+"""Merge the similar tokens of each frame before the LLM. The cost adds up the float32 work of `aim_tune.reduce`."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated
+
+import numpy as np
+
+from analytic.kernels import Work, float32_matmul, passes
+from analytic.steps.parameter import Parameter
+from analytic.steps.step import Counts, Scope, Stage, Step, StepCost, Tally, Values, distinct, exact
+
+MERGE_ELEMENTS = {"cpu": 2**20, "gpu": 2**25}
+"""How much is merged at a time. A CPU wants to stay in its cache, and a GPU wants few launches."""
+RATIOS = (1.0, 0.875, 0.75, 0.625, 0.5, 0.375, 0.25, 0.1875, 0.125, 0.0625, 0.03125, 0.015625)
+FINE_RATIOS = tuple(n / 64 for n in range(64, 0, -1))
+"""For the settings in which the ratio alone decides the cost."""
+_WEIGHTED_BELOW = 0.5
+"""From here up there is one round of merging, in which all sizes are equal."""
+_PROMPT_CALLS = 80
+"""Finding the frames, and renumbering, gathering and restoring the prompt."""
+
+
+def merged_count(tokens: int, ratio: float) -> int:
+    """The tokens that a frame of `tokens` keeps after merging."""
+    numerator, denominator = exact(ratio)
+    return max(1, tokens * numerator // denominator)
+
+
+@dataclass
+class MergingCost(StepCost):
+    def __post_init__(self) -> None:
+        self.ratios, self.ratio_of = distinct([setting.ratio for setting in self.settings])
+        # The prompt goes through merging whenever it is shortened, even at ratio 1.
+        self.runs = np.array([setting.shortens_prompt for setting in self.settings])
+        self.width = self.shape.decoder.hidden * (1 + (self.shape.tower.deepstack if self.shape.tower else 0))
+        self.work = lru_cache(maxsize=1)(self._work)
+
+    def tokens_left(self, frames: tuple[int, ...], visual: Counts) -> Counts:
+        sizes = Counter(frames).items()
+        merged = [sum(count * merged_count(size, ratio) for size, count in sizes) for ratio in self.ratios]
+        return np.broadcast_to(np.array(merged, np.int64)[self.ratio_of], visual.shape)
+
+    def add_to(self, tally: Tally) -> None:
+        frames, deployment = tally.request.frames, self.deployment
+        tally.merging += self.work(frames)
+        # The features side by side, and the float32 copies of the frames that are being merged.
+        values, largest = sum(frames) * self.width, max(frames, default=0) * self.width
+        at_a_time = max(MERGE_ELEMENTS[deployment.device.kind] / deployment.batch_size, largest)
+        tally.merging_bytes += (4.0 * values + 16 * min(at_a_time, values)) * self.runs
+
+    def _work(self, frames: tuple[int, ...]) -> Work:
+        """Frames of one size are merged together, in rounds that at most halve them."""
+        device, hidden, width = self.deployment.device, self.shape.decoder.hidden, self.width
+        calls = _PROMPT_CALLS + 2 * self.shape.layers * self.deployment.eager
+        work = passes(device, 0, calls) * np.full(len(self.ratios), bool(frames))
+        for size, count in Counter(frames).items():
+            count *= self.deployment.batch_size
+            chunks = math.ceil(count / max(1, MERGE_ELEMENTS[device.kind] // (size * width)))
+            keep = np.array([merged_count(size, ratio) for ratio in self.ratios])
+            work += passes(device, 1.0 * count * width * (12 * size + 40 * keep), 8 * chunks)
+            tokens = np.full_like(keep, size)
+            while (running := tokens > keep).any():
+                removed = np.minimum(tokens // 2, tokens - keep)
+                partial = removed < tokens - tokens // 2
+                values, pairs = 1.0 * count * tokens * width, count * tokens**2 / 4
+                one_round = float32_matmul(device, 2 * pairs * (hidden + width), 10 * values + 8 * pairs, 2 * chunks)
+                one_round += passes(device, (12 + 18 * partial) * values + 24 * pairs, (20 + 8 * partial) * chunks)
+                work += one_round * running
+                tokens = tokens - removed
+        return work.take(self.ratio_of) * self.runs
+
+
+@dataclass(frozen=True)
+class Merging(Step):
+    ratio: Annotated[
+        float, Parameter("Share of each frame's tokens that merging keeps.", "in (0, 1]", lambda share: 0 < share <= 1)
+    ] = 1.0
+    weighted: Annotated[bool, Parameter("Merge with size weights, unlike the paper.")] = False
+
+    stage = Stage.PROMPT
+    action = "merge tokens"
+    targets = ("transformers", "vllm")
+    cost = MergingCost
+    count_parameters = ("ratio",)
+    fine_parameters = ("ratio", "weighted")
+
+    def is_on(self) -> bool:
+        return self.ratio < 1
+
+    def words(self) -> list[str]:
+        return [f"ratio {self.ratio:g} weighted" if self.weighted else f"ratio {self.ratio:g}"]
+
+    def merged_count(self, tokens: int) -> int:
+        return merged_count(tokens, self.ratio)
+
+    def unused(self, counts: Sequence[int] | None = None) -> tuple[str, ...]:
+        return ("weighted",) if self.ratio >= _WEIGHTED_BELOW else ()
+
+    @staticmethod
+    def search_values(scope: Scope, later: Values) -> list[Values]:
+        # Size weights cost nothing, so the search uses them. Pinning a ratio or a ranker gives the paper's merge.
+        weighted = scope.fixed.get("weighted", "ratio" not in scope.fixed and "ranker" not in scope.fixed)
+        ratios = scope.options("ratio", RATIOS if later else FINE_RATIOS)
+        return [{"ratio": ratio, "weighted": weighted and ratio < _WEIGHTED_BELOW} for ratio in ratios]
+
+    @staticmethod
+    def baselines(scope: Scope) -> dict[str, list[Values]]:
+        return {"merging alone": [{"ratio": ratio} for ratio in FINE_RATIOS[1:]]}
