@@ -10,7 +10,6 @@ from aim_tune.config import AimConfig
 from aim_tune.model_files import ModelFiles, read_model
 from aim_tune.search.budget import DEFAULT_FRACTION, Budget
 from aim_tune.search.result import Comparison, Result
-from aim_tune.search.space import Pins
 from analytic.cost import Deployment
 from analytic.devices import find_device
 from analytic.errors import InputError
@@ -62,7 +61,8 @@ def tune(
     start = time.monotonic()
     budget = Budget(fraction=DEFAULT_FRACTION) if budget is None or budget.is_empty else budget
     deployment = Deployment(find_device(device), target.lower(), batch_size, weight_bits)
-    pins, view = Pins(ratio, l1, l2, floor, ranker, weighted), AimConfig(frames=frames, image_size=image_size)
+    pins = AimConfig.fixed_values(ratio=ratio, l1=l1, l2=l2, floor=floor, ranker=ranker, weighted=weighted)
+    view = AimConfig(frames=frames, image_size=image_size)
     other_views = budget.ttft_ms is not None if search_inputs is None else search_inputs
     if not deployment.eager and (l1 or l2 or floor):
         raise InputError("vLLM cannot prune between layers. Leave out --l1, --l2 and --floor, or change --target.")
@@ -107,14 +107,14 @@ def evaluate_setting(
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Comparison:
     """Score `config` against the unreduced model with the same frames and image size, by the real `generate()`."""
-    subject = _subject(read_model(str(model)), data, limit, seed, config.view, dtype)
+    subject = _subject(read_model(str(model)), data, limit, seed, config.preprocessing, dtype)
 
     from aim_tune.evaluate.compare import compare
     from aim_tune.evaluate.paired import groups_of
 
     items = subject.data.items
     places = groups_of(items).argsort(kind="stable").tolist()
-    configs = [config.view, config] if config.reduces else [config.view]
+    configs = [config.preprocessing, config] if config.reduces else [config.preprocessing]
     answers = subject.measurements(progress=progress).answers(places, configs)
     return compare([items[place] for place in places], answers[0], answers[1] if config.reduces else None)
 

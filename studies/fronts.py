@@ -22,7 +22,7 @@ from aim_tune.search.budget import strain
 from aim_tune.search.costing import Costing
 from aim_tune.search.race import Race
 from aim_tune.search.result import Interval
-from aim_tune.search.space import Candidate, Pins, build_space
+from aim_tune.search.space import Candidate, build_space
 from aim_tune.search.split import split
 from analytic.cost import Deployment
 from analytic.devices import find_device
@@ -57,15 +57,15 @@ def searched(
     trials: int,
 ) -> list[AimConfig | None]:
     """One race for all the budgets, each of which is a tier. Its choice under each."""
-    pins = Pins(ranker="pagerank", floor=0.0) if plain else Pins()
+    pins = dict(ranker="pagerank", floor=0.0) if plain else {}
     space: dict[AimConfig, Candidate] = {}
     for tier, budget in reversed(list(enumerate(budgets))):
         try:
-            candidates = build_space(costing, budget, pins, other_views=not plain and budget.ttft_ms is not None)
+            candidates = build_space(costing, budget, pins, search_inputs=not plain and budget.ttft_ms is not None)
         except NothingFits:
             continue
         for each in candidates:
-            own_view = each.config.view == costing.unreduced
+            own_view = each.config.preprocessing == costing.unreduced
             if (each.tier == 0 or (each.label and not own_view)) and (own_view or not plain):
                 space.setdefault(each.config, replace(each, tier=tier, label=None if own_view else each.label))
     if not space:

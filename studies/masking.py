@@ -9,7 +9,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from aim_tune import AimConfig
 from aim_tune.reduce.merge import merge
-from analytic.schedule import merged_count
+from analytic.steps.merge import merged_count
 
 
 def masked_prefill(model: Any, frames: Tensor, text: Tensor, config: AimConfig) -> Tensor:

@@ -20,8 +20,8 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from aim_tune import AimConfig, apply
 from aim_tune.evaluate.loading import DTYPES, choose_dtype
-from aim_tune.runtime import decoder
-from aim_tune.runtime.descent import Descent
+from aim_tune.runtime import state
+from aim_tune.runtime.state import ForwardState
 from studies.masking import masked_prefill
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -126,9 +126,9 @@ def own_work(bench: Bench, config: AimConfig, measure: Callable[[Callable[[], An
         return call
 
     with (
-        patch.object(decoder, "find_frames", watched("merge", decoder.find_frames)),
-        patch.object(decoder, "merge_prompt", watched("merge", decoder.merge_prompt)),
-        patch.object(Descent, "_cut", watched("rank", Descent._cut)),
+        patch.object(state, "find_frames", watched("merge", state.find_frames)),
+        patch.object(state, "merge_prompt", watched("merge", state.merge_prompt)),
+        patch.object(ForwardState, "_cut", watched("rank", ForwardState._cut)),
     ):
         bench.prefill(config)
     return found

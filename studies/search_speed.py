@@ -15,7 +15,7 @@ from aim_tune import AimConfig, Budget, Result, apply, prepare, tune
 from aim_tune.data import Slice
 from aim_tune.evaluate.evaluator import Evaluator
 from aim_tune.evaluate.prompts import conversation
-from analytic.schedule import merged_count
+from analytic.steps.merge import merged_count
 from studies.workloads import SMALL, WORKLOADS, parser_for
 
 LOOP_TRIALS = 60
@@ -41,7 +41,7 @@ def token_layers(run: Result, config: AimConfig) -> int:
     return sum(
         layers * request.text_tokens
         + sum(config.tokens_per_layer(sum(merged_count(size, config.ratio) for size in request.frames), layers))
-        for request in run.costing.requests(config.view)
+        for request in run.costing.requests(config.preprocessing)
     )
 
 

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from aim_tune.reduce.prune import best_visual
-from aim_tune.runtime import decoder, tokens
-from aim_tune.runtime.descent import Descent
-from aim_tune.runtime.families import Numbers
+from aim_tune.runtime import decoder, state, tokens
+from aim_tune.runtime.state import ForwardState
+from analytic.families.family import Numbers
 
 
 def _pool(frames: Tensor, keep: int, *_: Any) -> tuple[Tensor, Tensor]:
@@ -29,25 +29,25 @@ def _own_positions(*arguments: Any, number: Callable[..., Tensor] = decoder._pos
     return number(*others, True)
 
 
-def _one_frame(*arguments: Any, find: Callable[..., Numbers] = decoder.find_frames) -> Numbers:
+def _one_frame(*arguments: Any, find: Callable[..., Numbers] = state.find_frames) -> Numbers:
     frames = find(*arguments)
     return np.where(frames < 0, -1, np.arange(len(frames))[:, None])
 
 
-def _cut_text_too(descent: Descent, number: int, cut: Callable[..., Tensor] = Descent._cut) -> Tensor:
+def _cut_text_too(forward_state: ForwardState, number: int, cut: Callable[..., Tensor] = ForwardState._cut) -> Tensor:
     """As many tokens go, but the worst of the whole prompt. Its last token stays, to give the answer."""
-    held = descent.tokens
-    assert descent.attention is not None
+    held = forward_state.tokens
+    assert forward_state.attention is not None
     open_to_cut = held.voters & (held.voters.cumsum(dim=1) < held.voters.sum(dim=1, keepdim=True))
     counts = torch.tensor(held.visual_counts, device=held.live.device)
-    worst = best_visual(-descent._rank(descent.attention), open_to_cut, held.ordinal, counts)
-    descent.tokens = replace(held, visual=worst)
-    return cut(descent, number)
+    worst = best_visual(-forward_state._rank(forward_state.attention), open_to_cut, held.ordinal, counts)
+    forward_state.tokens = replace(held, visual=worst)
+    return cut(forward_state, number)
 
 
 VARIANTS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "pooling": lambda: patch.object(tokens, "merge", _pool),
     "original-positions": lambda: patch.object(decoder, "_positions", _own_positions),
-    "across-frames": lambda: patch.object(decoder, "find_frames", _one_frame),
-    "text-too": lambda: patch.object(Descent, "_cut", _cut_text_too),
+    "across-frames": lambda: patch.object(state, "find_frames", _one_frame),
+    "text-too": lambda: patch.object(ForwardState, "_cut", _cut_text_too),
 }

@@ -15,7 +15,7 @@ from aim_tune.evaluate.outcomes import Outcome
 from aim_tune.evaluate.subject import Subject
 from aim_tune.model_files import read_model
 from aim_tune.search.costing import Costing
-from aim_tune.search.views import views_of
+from aim_tune.search.preprocessings import preprocessings_of
 from analytic.cost import Deployment
 from analytic.devices import find_device
 from studies.variants import VARIANTS
@@ -83,5 +83,9 @@ def _ledger(path: Path) -> Ledger:
 
 
 def costing_of(subject: Subject, deployment: Deployment | None = None, other_views: bool = False) -> Costing:
-    views = views_of(subject, False, None) if other_views else {subject.unreduced: subject.requests(subject.unreduced)}
+    views = (
+        preprocessings_of(subject, False, None)
+        if other_views
+        else {subject.unreduced: subject.requests(subject.unreduced)}
+    )
     return Costing.of(subject.files.shape, deployment or Deployment(find_device("a100")), "mean", views)

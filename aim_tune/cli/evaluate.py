@@ -14,8 +14,8 @@ from aim_tune.cli.progress import progress_display
 from aim_tune.cli.slices import slice_from
 from aim_tune.config import AimConfig
 from aim_tune.files import write_whole
-from analytic.deployment import check_target
-from analytic.errors import InputError
+from analytic.deployment import TARGETS
+from analytic.errors import InputError, one_of
 
 Config = Annotated[
     Path | None,
@@ -55,7 +55,7 @@ def evaluate(
     flags = {name: context.params[name] for name in AimConfig().to_dict()} | {"ranker": ranker and ranker.lower()}
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     setting = replace(AimConfig.load(config) if config else AimConfig(), **given)
-    check_target((target or "transformers").lower(), [setting])
+    setting.check_target(one_of("target", target or "transformers", TARGETS))
     if out is not None and (out.exists() or not out.parent.is_dir()):
         raise InputError(f"--out must be a new file in a folder that exists, and {out} is not.")
     if model is None:

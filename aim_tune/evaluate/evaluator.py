@@ -14,10 +14,11 @@ from aim_tune.data import Item
 from aim_tune.evaluate.features import Features
 from aim_tune.evaluate.loading import end_tokens
 from aim_tune.evaluate.outcomes import ALTERNATIVES, FORCED_TOKENS, Answer, Judge, Outcome
+from aim_tune.evaluate.prefix_cache import PrefixCache
 from aim_tune.evaluate.prompts import Prompts
-from aim_tune.runtime.patch import patched
-from aim_tune.runtime.trunk import Trunk
+from aim_tune.runtime.patch import apply
 from analytic.errors import InputError
+from analytic.steps.step import Stage
 
 Result = TypeVar("Result")
 
@@ -36,14 +37,14 @@ class Evaluator:
 
     def generate(self, items: Sequence[Item], config: AimConfig) -> list[Answer]:
         """Greedy answers. Under reduction, they come with the likeliest tokens of the first step only."""
-        return self._in_batches(items, config.view, lambda batch: self._generate(batch, config))
+        return self._in_batches(items, config.preprocessing, lambda batch: self._generate(batch, config))
 
     def force(
         self, items: Sequence[Item], judges: Sequence[Judge], configs: Sequence[AimConfig]
     ) -> list[list[Outcome]]:
         """[items][configs], for configs that share their frames and image size."""
         judge_of = dict(zip(items, judges, strict=True))
-        return self._in_batches(items, configs[0].view, lambda batch: self._force(batch, judge_of, configs))
+        return self._in_batches(items, configs[0].preprocessing, lambda batch: self._force(batch, judge_of, configs))
 
     def decode(self, sequences: list[list[int]]) -> list[str]:
         ended = [next((row[:n] for n, token in enumerate(row) if token in self.ends), row) for row in sequences]
@@ -68,7 +69,7 @@ class Evaluator:
 
     @torch.inference_mode()
     def _generate(self, items: Sequence[Item], config: AimConfig) -> list[Answer]:
-        inputs = self.features.batch(items, config.view)
+        inputs = self.features.batch(items, config.preprocessing)
         steps: list[tuple[Tensor, Tensor]] = []
 
         def note_alternatives(_: Tensor, logits: Tensor) -> Tensor:
@@ -78,7 +79,7 @@ class Evaluator:
                 steps.append((tokens, _probabilities(logits, tokens)))
             return logits
 
-        with patched(self.model, config):
+        with apply(self.model, config):
             sequences = self.model.generate(
                 **inputs,
                 max_new_tokens=max(item.max_new_tokens for item in items),
@@ -106,7 +107,7 @@ class Evaluator:
         self, items: Sequence[Item], judge_of: dict[Item, Judge], configs: Sequence[AimConfig]
     ) -> list[list[Outcome]]:
         judges = [judge_of[item] for item in items]
-        inputs = self.features.batch(items, configs[0].view)
+        inputs = self.features.batch(items, configs[0].preprocessing)
         tokens = pad_sequence([torch.from_numpy(judge.tokens) for judge in judges], True, self.features.pad_id)
         tokens = tokens.to(self.model.device)  # [batch, steps, alternatives]
         steps = tokens.shape[1]
@@ -122,17 +123,17 @@ class Evaluator:
         for name in inputs.keys() & {"attention_mask", "token_type_ids", "mm_token_type_ids"}:
             inputs[name] = pad(inputs[name], (0, steps - 1), value=int(name == "attention_mask"))
 
-        trunk, head = Trunk.forking_at(config.l1 for config in configs), self.model.get_output_embeddings()
+        prefix_cache, head = PrefixCache(configs), self.model.get_output_embeddings()
         outcomes: dict[AimConfig, list[Outcome]] = {}
         for config in _depth_first(configs):
-            with patched(self.model, config, trunk):
+            with prefix_cache.apply(self.model, config):
                 hidden = self.model.base_model(**inputs, use_cache=False, aim_answer=answer).last_hidden_state
             logits = head(hidden[:, -steps:][real])
             probabilities = _probabilities(logits, tokens[real].to(logits.device)).cpu().double().split(lengths)
             greedy = logits.max(dim=1).indices.cpu().split(lengths)
             rows = zip(judges, probabilities, greedy, strict=True)
             outcomes[config] = [judge.outcome(p.numpy(), g.numpy()) for judge, p, g in rows]
-        self.token_layers += trunk.token_layers
+        self.token_layers += prefix_cache.token_layers
         return [[outcomes[config][row] for config in configs] for row in range(len(items))]
 
 
@@ -145,7 +146,7 @@ def _probabilities(logits: Tensor, tokens: Tensor) -> Tensor:
 
 def _depth_first(configs: Sequence[AimConfig]) -> Iterator[AimConfig]:
     """Within a ratio the latest cut goes first, so that it leaves behind the stage at which each other one starts."""
-    yield from sorted(configs, key=lambda config: (config.merging, -(config.l1 or float("inf"))))
+    yield from sorted(configs, key=lambda config: (config.key(Stage.PROMPT), -(config.l1 or float("inf"))))
 
 
 def _batch_tokens(model: Any, prompts: Prompts) -> int:

@@ -18,9 +18,9 @@ from aim_tune.data.media import joint_digest
 from aim_tune.evaluate.prompts import PLACEHOLDER_QUESTION, Prompts, conversation
 from aim_tune.evaluate.store import FeatureStore
 from aim_tune.inputs import prepare
-from aim_tune.runtime.families import family_of
 from aim_tune.runtime.prompt import PIXELS
 from analytic.errors import InputError
+from analytic.families import family_of
 
 Encoded = dict[str, Tensor]
 """`head`: the prompt's ids up to the question. `image` and `video`: features [levels, tokens, width], where the levels
@@ -125,7 +125,7 @@ class Features:
         if len(media) != 1 or media[0].kind != "video" or family_of(self.model).mrope or "image_sizes" in inputs:
             return {}
         wanted, axis = self.prompts.frames(media[0], view.frames), pixels.ndim - 4
-        newlines = int(kind == "video" and self.model.config.model_type == "llava_onevision")
+        newlines = family_of(self.model).video_newlines if kind == "video" else 0
         known: dict[int, Tensor] = {}
         source: Encoded = {}
 

@@ -125,8 +125,8 @@ class Measurements:
         items, judges = [self.items[place] for place in block], [self._judge(place) for place in block]
         outcomes = {config: [judge.unreduced() for judge in judges] for config in configs if config == self.unreduced}
         reduced = [config for config in configs if config != self.unreduced]
-        for view in dict.fromkeys(config.view for config in reduced):
-            group = [config for config in reduced if config.view == view]
+        for view in dict.fromkeys(config.preprocessing for config in reduced):
+            group = [config for config in reduced if config.preprocessing == view]
             outcomes |= zip(
                 group, map(list, zip(*self.evaluator.force(items, judges, group), strict=True)), strict=True
             )

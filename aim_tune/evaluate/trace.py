@@ -1,7 +1,5 @@
 """Follow one item's visual tokens through the real patched model, for the page's pictures."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,24 +7,21 @@ from torch import Tensor
 from aim_tune.config import AimConfig
 from aim_tune.data import Item
 from aim_tune.evaluate.evaluator import Evaluator
+from aim_tune.evaluate.prefix_cache import PrefixCache
 from aim_tune.inputs import takes_video
-from aim_tune.reduce.merge import merge
-from aim_tune.runtime.families import Numbers
-from aim_tune.runtime.patch import patched
-from aim_tune.runtime.tokens import Tokens
-from aim_tune.runtime.trunk import Trunk
+from aim_tune.runtime.tokens import Tokens, merge_frames
 from aim_tune.search.holdout import TokenMap
-from analytic.geometry import Visual
-from analytic.layout import token_grids
-from analytic.schedule import merged_count
-from analytic.shapes import AnyRes
+from analytic.families.family import Numbers
+from analytic.geometry import Visual, token_grids
+from analytic.tiling import AnyRes
 
 MOST_MAPS = 4
 
 
-@dataclass
-class _Watcher(Trunk):
-    layers: list[Tensor] = field(default_factory=list)
+class _Watcher(PrefixCache):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers: list[Tensor] = []
 
     def note_prompt(self, embeds: Tensor, frames: Numbers) -> None:
         self.embeds, self.frames = embeds[0], frames[0]
@@ -38,16 +33,18 @@ class _Watcher(Trunk):
 @torch.inference_mode()
 def trace_tokens(evaluator: Evaluator, item: Item, config: AimConfig) -> list[TokenMap]:
     """Maps of the item's only image, or of a few frames of its only video."""
-    prompts, (media,), watcher = evaluator.prompts, item.media, _Watcher(frozenset())
-    with patched(evaluator.model, config, watcher):
-        evaluator.model.base_model(**evaluator.features.batch([item], config.view), use_cache=False)
+    prompts, (media,), watcher = evaluator.prompts, item.media, _Watcher()
+    with watcher.apply(evaluator.model, config):
+        evaluator.model.base_model(**evaluator.features.batch([item], config.preprocessing), use_cache=False)
     reducible = np.flatnonzero(watcher.frames >= 0)
     last_layer = np.bincount(torch.cat(watcher.layers).numpy(), minlength=len(watcher.frames))
 
     scheme = prompts.shape.preprocessing
     assert scheme is not None
     frames = prompts.frames(media, config.frames) if media.kind == "video" else None
-    grids = token_grids(scheme, Visual(media.width, media.height, (frames and len(frames)) or None), config.image_size)
+    grids = token_grids(
+        prompts.shape, Visual(media.width, media.height, (frames and len(frames)) or None), config.image_size
+    )
     if frames and takes_video(prompts.processor):
         cropped = getattr(prompts.processor.video_processor, "do_center_crop", False)
     else:  # AnyRes crops only its square tiles, which loses nothing
@@ -55,13 +52,13 @@ def trace_tokens(evaluator: Evaluator, item: Item, config: AimConfig) -> list[To
 
     maps = []
     for frame, grid in grids[:: -(-len(grids) // MOST_MAPS)]:
-        survivor = _survivors(watcher, reducible[grid], *config.merging)
+        survivor = _survivors(watcher, reducible[grid], config)
         index = frames[frame] if frames else 0
         maps.append(TokenMap(index, bool(cropped), survivor.tolist(), last_layer[survivor].tolist()))
     return maps
 
 
-def _survivors(watcher: _Watcher, columns: Numbers, ratio: float, weighted: bool) -> Numbers:
+def _survivors(watcher: _Watcher, columns: Numbers, config: AimConfig) -> Numbers:
     """The column of the token that each of `columns` was merged into."""
     into = np.arange(len(watcher.frames))
     for frame in np.unique(watcher.frames[columns]):
@@ -69,6 +66,6 @@ def _survivors(watcher: _Watcher, columns: Numbers, ratio: float, weighted: bool
         embeds = watcher.embeds[members].float()
         # Each token carries its own number as one-hot channels, so the means show what they were made of.
         carried = torch.cat([embeds, torch.eye(len(members), device=embeds.device)], dim=1)
-        means, origin = merge(carried[None], merged_count(len(members), ratio), embeds.shape[1], weighted)
+        means, origin = merge_frames(carried[None], embeds.shape[1], config)
         into[members] = members[origin[0, means[0, :, -len(members) :].argmax(dim=0)].cpu().numpy()]
     return into[columns]

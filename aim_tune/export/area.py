@@ -11,8 +11,8 @@ from aim_tune.export.target import Order
 from aim_tune.search.holdout import load_holdout
 from analytic.errors import InputError
 from analytic.geometry import Visual, request_for
-from analytic.shapes import NativeResolution
-from analytic.tiling import native_grid
+from analytic.tiling import NativeResolution
+from analytic.tiling.native import native_grid
 
 INSTEAD = "Export with --target vllm or transformers, which resize as the tuner does."
 

@@ -15,7 +15,7 @@ MANIFEST = "aim_manifest.json"
 
 def setting_id(revision: str, config: AimConfig) -> str:
     """A short name for one setting of one model, by which a server tells `verify` what it runs."""
-    return f"aim-{joint_digest(revision, config.to_dict())[:10]}"
+    return f"aim-{joint_digest(revision, config.id_values())[:10]}"
 
 
 def file_digest(path: Path) -> str:

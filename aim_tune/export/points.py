@@ -3,11 +3,11 @@
 import shlex
 from pathlib import Path
 
-from aim_tune.config import CUSTOM_RANKER
 from aim_tune.search.budget import NothingFits
 from aim_tune.search.choice import best_fitting, select
 from aim_tune.search.result import Point, Result
 from analytic.errors import InputError
+from analytic.steps.prune import CUSTOM_RANKER
 
 TARGETS = ("transformers", "vllm", "sglang", "llama.cpp")
 

@@ -8,10 +8,11 @@ import json
 
 from aim_tune.export.bundle import bundle, flat_name, requirements
 from aim_tune.export.manifest import MANIFEST
-from aim_tune.export.plugin.families import FAMILIES, architecture, required_options
+from aim_tune.export.plugin.server import architecture, required_options
 from aim_tune.export.target import LOOPBACK, Order, Package
 from aim_tune.search.holdout import load_holdout
 from analytic.errors import InputError
+from analytic.families import VLLM_FAMILIES
 
 VLLM_RELEASES = "0.32"
 _MODEL = "aim_tune.export.plugin.model"
@@ -91,12 +92,12 @@ def pack(order: Order) -> Package:
 def _check(order: Order) -> None:
     """Refuse what vLLM would show the model differently from the tuner."""
     model_type, instead = order.manifest.model_type, "Export with --target transformers."
-    if model_type not in FAMILIES:
-        raise InputError(f"The vLLM plugin runs {', '.join(FAMILIES)}, and this model is {model_type}. {instead}")
+    if model_type not in VLLM_FAMILIES:
+        raise InputError(f"The vLLM plugin runs {', '.join(VLLM_FAMILIES)}, and this model is {model_type}. {instead}")
     kinds = [[media.kind for media in item.media] for item in load_holdout(order.run_folder).items]
-    if not FAMILIES[model_type].video and any("video" in each for each in kinds):
+    if not VLLM_FAMILIES[model_type].video and any("video" in each for each in kinds):
         raise InputError(f"The run was measured on videos, and vLLM takes none for {model_type} models. {instead}")
-    if model_type == "llava_onevision" and any(each.count("image") > 1 for each in kinds):
+    if not VLLM_FAMILIES[model_type].several_images and any(each.count("image") > 1 for each in kinds):
         raise InputError(
             "The run has prompts with several images, which vLLM cuts into tiles for this model and transformers does "
             f"not, so the measurements would not hold. {instead}"

@@ -108,7 +108,7 @@ def _model_and_config(
         raise InputError(f"The aim model has no argument {unknown[0]!r}.")
     if run is None and pretrained is not None:
         config = AimConfig(**setting)
-        return read_model(str(pretrained)), config.view if unreduced else config
+        return read_model(str(pretrained)), config.preprocessing if unreduced else config
     if run is None or pretrained is not None or setting:
         raise InputError("Give --model_args either run=FOLDER, or pretrained=MODEL with a setting such as ratio=0.25.")
     result = load_measured(Path(str(run)))

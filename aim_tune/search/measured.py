@@ -23,13 +23,14 @@ from aim_tune.search.choice import decide
 from aim_tune.search.costing import Costing
 from aim_tune.search.folder import LEDGER, claimed
 from aim_tune.search.live import confirm, points_of, with_maps
+from aim_tune.search.preprocessings import preprocessings_of
 from aim_tune.search.race import TRIALS, Race
 from aim_tune.search.result import Result
-from aim_tune.search.space import Candidate, Pins, build_space
+from aim_tune.search.space import Candidate, build_space
 from aim_tune.search.split import split
 from aim_tune.search.study import StudyRecord, open_storage
-from aim_tune.search.views import views_of
 from analytic.cost import Deployment
+from analytic.steps.step import Values
 
 SEARCH_SHARE_OF_TIME = 0.6
 
@@ -40,7 +41,7 @@ class Plan:
 
     budget: Budget
     deployment: Deployment
-    pins: Pins
+    pins: Values
     other_views: bool
     statistic: str = "mean"
     text_tokens: int | None = None
@@ -61,11 +62,11 @@ def run_search(
     data, crew = subject.data, Crew()
     parts = split(data.items, plan.seed)
     labelled = any(item.answers for item in data.items)
-    views = views_of(subject, plan.other_views and labelled, plan.text_tokens)
+    views = preprocessings_of(subject, plan.other_views and labelled, plan.text_tokens)
     costing = Costing.of(subject.files.shape, plan.deployment, plan.statistic, views)
     space = build_space(costing, plan.budget, plan.pins, plan.other_views)
     identity = _identity(subject, plan)
-    unique = joint_digest(identity, replace(plan, pins=Pins()), [each.config.to_dict() for each in space])[:8]
+    unique = joint_digest(identity, replace(plan, pins={}), [each.config.to_dict() for each in space])[:8]
     name = f"{Path(subject.files.source).name}-{unique}"
     folder = folder_for(name)
 
@@ -147,7 +148,7 @@ def run_search(
 
 def _identity(subject: Subject, plan: Plan) -> dict[str, Any]:
     """All that a stored measurement depends on."""
-    ranker = plan.pins.ranker
+    ranker = plan.pins.get("ranker")
     return {
         "model": subject.files.source,
         "revision": subject.files.revision,

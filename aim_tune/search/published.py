@@ -5,10 +5,10 @@ from aim_tune.search.budget import Budget
 from aim_tune.search.choice import decide
 from aim_tune.search.costing import Costing
 from aim_tune.search.result import Point, Result
-from aim_tune.search.space import Pins
 from analytic.cost import Deployment
 from analytic.errors import InputError
 from analytic.presets import PRESETS
+from analytic.steps.step import Values
 
 BENCHMARKS = {"llava-ov-7b": "VideoMME", "llava-1.5-7b": "VQAv2"}
 
@@ -38,20 +38,20 @@ SCORES = {
 
 
 def plan_published(
-    name: str, budget: Budget, deployment: Deployment, pins: Pins, other_views: bool, text_tokens: int | None
+    name: str, budget: Budget, deployment: Deployment, pins: Values, other_views: bool, text_tokens: int | None
 ) -> Result:
     preset, unreduced = PRESETS[name], AimConfig()
     scores = {
         config: score
         for config, score in SCORES[name].items()
         if config == unreduced
-        or (pins.allow(config) and (other_views or not config.frames) and (deployment.eager or config.l1 is None))
+        or (config.agrees_with(pins) and (other_views or not config.frames) and (deployment.eager or config.l1 is None))
     }
-    if len(scores) == 1 and pins != Pins():
+    if len(scores) == 1 and pins != {}:
         raise InputError(
             "The paper measured no such setting. Cost it with `aim-tune cost`, or measure it with --model."
         )
-    views = {config.view: [preset.request_with(config.frames, text_tokens)] for config in scores}
+    views = {config.preprocessing: [preset.request_with(config.frames, text_tokens)] for config in scores}
     costing = Costing.of(preset.shape, deployment, "mean", views)
     costs, drops = costing.costs(list(scores)), {c: round(scores[unreduced] - score, 1) for c, score in scores.items()}
     trials = tuple(

@@ -15,12 +15,13 @@ from transformers import AutoModel, AutoModelForCausalLM, LlamaConfig, SiglipVis
 from aim_tune.reduce.attention import LayerAttention, Visibility
 from aim_tune.reduce.pagerank import pagerank
 from aim_tune.stopwatch.clock import Run
-from analytic import kernels, llm, reduction, vision
+from analytic import kernels, llm, vision
 from analytic.deployment import Deployment
 from analytic.hardware import Device
 from analytic.kernels import Amount, Work
 from analytic.request import Request
 from analytic.shapes import Decoder, LayerKind, ModelShape, Tower
+from analytic.steps.prune import score
 
 DENSE = LayerKind("full", False)
 PATCH = 16
@@ -155,7 +156,7 @@ class Bench:
         runs = [partial(self._rank, *self._queries_and_keys(decoder, length)) for length in tokens.tolist()]
 
         def predict_ms(device: Device) -> Amount:
-            return reduction.score(decoder, "pagerank", tokens, Deployment(device)).elapsed_ms(device, eager=True)
+            return score(decoder, "pagerank", tokens, Deployment(device)).elapsed_ms(device, eager=True)
 
         return Probe(runs, predict_ms)
 

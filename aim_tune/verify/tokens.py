@@ -8,7 +8,7 @@ from aim_tune.search.costing import Costing
 from analytic.errors import InputError
 from analytic.geometry import Visual, request_for
 from analytic.request import Request
-from analytic.schedule import merged_count
+from analytic.steps.merge import merged_count
 
 # Media can change how the text next to them is tokenized, and a timestamp's length depends on its digits.
 _SLACK_TOKENS = 2
@@ -42,7 +42,7 @@ def expectations(item: Item, config: AimConfig, costing: Costing) -> list[Expect
     if config.frames or not longest:
         requests = [request(config.frames)]
     else:
-        known, requests = {each.frames for each in costing.requests(config.view)}, []
+        known, requests = {each.frames for each in costing.requests(config.preprocessing)}, []
         for frames in range(min(2, longest), min(longest, _MOST_DEFAULT_FRAMES) + 1):
             if (each := request(frames)).frames in known:
                 requests.append(each)

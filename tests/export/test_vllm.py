@@ -15,8 +15,8 @@ from tokenizers.processors import TemplateProcessing
 
 from aim_tune import AimConfig, apply, prepare
 from aim_tune.evaluate.loading import choose_dtype
-from aim_tune.export.plugin.families import FAMILIES
 from aim_tune.export.write import export_run
+from analytic.families import VLLM_FAMILIES as FAMILIES
 from tests.checkpoints import _processor, noise_png, noise_video
 from tests.export.servers import SMOLVLM, data_url, environment, serving
 from tests.tiny import CONFIGS, tiny_model

@@ -35,7 +35,7 @@ def test_only_distinct_settings_within_the_budget_are_run(run):
     assert len(others) >= 12 and max(point.llm_tflops for point in others) <= 0.8 * unreduced.llm_tflops
     assert len(
         {
-            (point.visual_tokens_per_layer, point.config.ranker, point.config.view, point.config.weighted)
+            (point.visual_tokens_per_layer, point.config.ranker, point.config.preprocessing, point.config.weighted)
             for point in others
         }
     ) == len(others)

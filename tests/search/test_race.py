@@ -9,7 +9,7 @@ from aim_tune import AimConfig, Budget
 from aim_tune.data import Item
 from aim_tune.search.costing import Costing
 from aim_tune.search.race import Race
-from aim_tune.search.space import Pins, build_space
+from aim_tune.search.space import build_space
 from analytic.cost import Deployment
 from analytic.devices import find_device
 from analytic.presets import PRESETS
@@ -23,12 +23,12 @@ def true_loss(config):
 def space_for(budget, pins):
     preset = PRESETS["llava-ov-7b"]
     costing = Costing.of(preset.shape, Deployment(find_device("a100")), "mean", {AimConfig(): [preset.request]})
-    return build_space(costing, budget, pins, other_views=False)
+    return build_space(costing, budget, pins, search_inputs=False)
 
 
 @pytest.fixture(scope="module")
 def space():
-    return space_for(Budget(tflops=15), Pins())
+    return space_for(Budget(tflops=15), {})
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -53,10 +53,10 @@ def test_it_finds_a_near_best_setting_for_a_fraction_of_the_work(space, seed):
 def test_size_weights_and_floors_are_searched_only_where_they_pay(space):
     assert {(c.config.ratio < 0.5, c.config.weighted) for c in space if not c.label} == {(True, True), (False, False)}
     assert not any(c.config.floor or (c.label and c.config.weighted) for c in space)
-    timed = space_for(Budget(ms=140), Pins(ranker="pagerank"))
+    timed = space_for(Budget(ms=140), dict(ranker="pagerank"))
     assert {c.config.l2 - c.config.l1 for c in timed if c.config.floor} == {1}
     assert not any(c.config.weighted for c in timed)
-    assert {c.config.weighted for c in space_for(Budget(tflops=15), Pins(ratio=0.25, weighted=True))} == {True}
+    assert {c.config.weighted for c in space_for(Budget(tflops=15), dict(ratio=0.25, weighted=True))} == {True}
 
 
 def test_those_that_drop_out_on_easy_items_do_not_outrank_the_finalists(space):
