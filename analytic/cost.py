@@ -147,5 +147,6 @@ def _check(requests: Sequence[Request], settings: Sequence[Setting], deployment:
         raise InputError(
             f"A prompt of {longest:,} tokens is over the limit of {MAX_TOKENS:,}. Use fewer frames or a smaller image."
         )
-    for setting in settings:
-        setting.check_target(deployment.target)
+    if any(deployment.target not in step.targets for step in settings[0].steps()):
+        for setting in settings:
+            setting.check_target(deployment.target)

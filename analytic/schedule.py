@@ -38,10 +38,10 @@ class Setting(Preprocessing, Merging, Pruning, _FirstFields):  # type: ignore[mi
 
     @classmethod
     @cache
-    def steps(cls) -> list[type[Step]]:
-        """In the order in which a request meets them."""
+    def steps(cls, first: Stage = Stage.PIXELS, last: Stage = Stage.LAYERS) -> list[type[Step]]:
+        """Those of the stages from `first` to `last`, in the order in which a request meets them."""
         steps: list[Any] = [base for base in cls.__mro__ if Step in base.__bases__]
-        return sorted(steps, key=lambda step: step.stage)
+        return sorted((step for step in steps if first <= step.stage <= last), key=lambda step: step.stage)
 
     @classmethod
     def fixed_values(cls, **given: Any) -> dict[str, Any]:
@@ -60,11 +60,11 @@ class Setting(Preprocessing, Merging, Pruning, _FirstFields):  # type: ignore[mi
     @property
     def reduces(self) -> bool:
         """Whether the model itself runs differently."""
-        return any(step.stage > Stage.PIXELS for step in self.steps_on())
+        return any(step.is_on(self) for step in self.steps(Stage.ENCODER))
 
     @property
     def shortens_prompt(self) -> bool:
-        return any(step.stage > Stage.ENCODER and step.is_on(self) for step in self.steps())
+        return any(step.is_on(self) for step in self.steps(Stage.PROMPT))
 
     @property
     def preprocessing(self) -> Self:
@@ -86,9 +86,12 @@ class Setting(Preprocessing, Merging, Pruning, _FirstFields):  # type: ignore[mi
 
         Settings with the same `key(Stage.PROMPT)` give the first layer the same input, and can share layers.
         """
-        parameters = [each for step in self.steps() if step.stage <= stage for each in step.parameters()]
-        values = [(each, each.stored(getattr(self, each.name))) for each in parameters]
-        return tuple(sorted((each.name, value) for each, value in values if value != each.default))
+        pairs = []
+        for step in self.steps(last=stage):
+            for each in step.parameters():
+                if (value := getattr(self, each.name)) != each.default:
+                    pairs.append((each.name, each.stored(value)))
+        return tuple(sorted(pairs))
 
     def to_dict(self) -> dict[str, Any]:
         """Every value, as plain JSON."""

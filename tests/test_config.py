@@ -29,7 +29,7 @@ def test_merged_counts_are_exact(tokens, percent):
         (dict(ratio=0), r"`ratio` must be in \(0, 1\]"),
         (dict(ratio=math.nan), "`ratio` must"),
         (dict(ratio="0.5"), "`ratio` must"),
-        (dict(l1=5, l2=5), "less than `l2`"),
+        (dict(l1=5, l2=5), "l1 < l2"),
         (dict(l1=0, l2=5), "`l1` must be a whole layer number from 1"),
         (dict(l1=2.5, l2=5), "whole layer number"),
         (dict(l1=5), "both `l1` and `l2`"),
@@ -82,7 +82,7 @@ def test_pinned_values_are_checked_without_their_partners():
         l2=9, floor=0.5, ranker="question"
     )
     for values, message in [
-        (dict(l1=9, l2=3), "less than"),
+        (dict(l1=9, l2=3), "l1 < l2"),
         (dict(ratio=2), "`ratio` must"),
         (dict(rate=1), "no `rate`"),
     ]:

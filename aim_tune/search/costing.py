@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from analytic.cost import STATISTICS, Cost, Deployment, costs_of, predict
 from analytic.errors import one_of
 from analytic.request import Request
 from analytic.shapes import ModelShape
-from analytic.steps.step import Stage
+from analytic.steps.preprocess import Preprocessing
 from analytic.sweep import Columns
 
 
@@ -85,8 +86,9 @@ class Costing:
         self, configs: Sequence[AimConfig]
     ) -> Iterator[tuple[list[Request], list[int], list[AimConfig]]]:
         """The requests under each preprocessing, with the places of the configs that have it, and those configs."""
+        values_of = attrgetter(*(each.name for each in Preprocessing.parameters()))
         places = defaultdict(list)
         for place, config in enumerate(configs):
-            places[config.key(Stage.PIXELS)].append(place)
+            places[values_of(config)].append(place)
         for rows in places.values():
             yield self.requests(configs[rows[0]].preprocessing), rows, [configs[row] for row in rows]

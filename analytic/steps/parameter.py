@@ -30,11 +30,15 @@ class Parameter:
             if self.function_name and (callable(value) or value == self.function_name):
                 return value
             return one_of(self.name, value, self.choices)
-        number = {int: Integral, float: Real}.get(self.type, ())
-        has_type = type(value) is self.type or (isinstance(value, number) and not isinstance(value, bool))
+        has_type = type(value) is self.type or _is_number(value, self.type)
         if not has_type or not self.is_valid(value):
             raise InputError(f"`{self.name}` must be {self.must_be}, not {value!r}.")
         return self.type(value)
 
     def stored(self, value: Any) -> Any:
         return self.function_name if callable(value) else value
+
+
+def _is_number(value: Any, kind: Any) -> bool:
+    """A whole number is also a float, and numpy's numbers count as Python's."""
+    return isinstance(value, {int: Integral, float: Real}.get(kind, ())) and not isinstance(value, bool)

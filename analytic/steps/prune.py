@@ -50,10 +50,11 @@ class PruningCost(StepCost):
     def add_to(self, tally: Tally) -> None:
         decoder, visual, text = self.shape.decoder, tally.visual, tally.request.text_tokens
         ranks = (visual[1:] < visual[:-1]) & (visual[1:] > 0)
-        for layer in np.flatnonzero(ranks.any(axis=1)).tolist():
+        own, at_random = self.ranker_of * (self.most_tokens + 1), len(self.rankers) * (self.most_tokens + 1)
+        for layer, kind in enumerate(decoder.kinds()[:-1]):
             # Linear attention has no scores: such a layer drops tokens by an earlier layer's, as cheaply as at random.
-            ranker = -1 if decoder.kind(layer).attention == "linear" else self.ranker_of
-            tally.ranking_ms += self._rank_ms[ranker, visual[layer] + text] * ranks[layer]
+            table_start = at_random if kind.attention == "linear" else own
+            tally.ranking_ms += self._rank_ms.take(table_start + text + visual[layer]) * ranks[layer]
         # The most that any ranker holds: q and k in float32, and three blocks of scores.
         tokens, vectors = visual[0] + text, 2 * decoder.head_dim * (decoder.heads + 2 * decoder.kv_heads)
         rows = np.maximum(_pagerank_rows(decoder, tokens, self.deployment), QUESTION_TOKENS)
@@ -116,7 +117,7 @@ class Pruning(Step):
         elif self.l1 is None or self.l2 is None:
             raise InputError("Give both `l1` and `l2` to prune, or neither to merge only.")
         elif self.l1 >= self.l2:
-            raise InputError(f"`l1` must be less than `l2`, not {self.l1} and {self.l2}.")
+            raise InputError(f"`l1` and `l2` must have l1 < l2, not {self.l1} and {self.l2}.")
 
     def unused(self, counts: Sequence[int] | None = None) -> tuple[str, ...]:
         ranks = self.l1 is not None if counts is None else any(0 < count < counts[0] for count in counts)
