@@ -10,7 +10,6 @@ from aim_tune.config import AimConfig
 from aim_tune.model_files import ModelFiles, read_model
 from aim_tune.search.budget import DEFAULT_FRACTION, Budget
 from aim_tune.search.result import Comparison, Result
-from aim_tune.search.space import Pins
 from analytic.cost import Deployment
 from analytic.devices import find_device
 from analytic.errors import InputError
@@ -63,7 +62,8 @@ def tune(
     start = time.monotonic()
     budget = Budget(fraction=DEFAULT_FRACTION) if budget is None or budget.is_empty else budget
     deployment = Deployment(find_device(device), target.lower(), batch_size, weight_bits)
-    pins, view = Pins(ratio, l1, l2, floor, ranker, weighted), AimConfig(frames=frames, image_size=image_size)
+    pins = AimConfig.fixed_values(ratio=ratio, l1=l1, l2=l2, floor=floor, ranker=ranker, weighted=weighted)
+    view = AimConfig(frames=frames, image_size=image_size)
     other_views = budget.ttft_ms is not None if search_inputs is None else search_inputs
     if not deployment.eager and (l1 or l2 or floor):
         raise InputError("vLLM cannot prune between layers. Leave out --l1, --l2 and --floor, or change --target.")
@@ -113,9 +113,9 @@ def evaluate_setting(
 
     That has the frames and image size of `baseline`, such as a run's `baseline.config`, or else those of `config`.
     """
-    unreduced = (baseline or config).view
+    unreduced = (baseline or config).preprocessing
     subject = _subject(read_model(str(model)), data, limit, seed, unreduced, dtype, max_new_tokens)
-    subject.prompts.check(subject.data.items, config.view)
+    subject.prompts.check(subject.data.items, config.preprocessing)
 
     from aim_tune.evaluate.compare import compare
     from aim_tune.evaluate.paired import groups_of
@@ -123,7 +123,7 @@ def evaluate_setting(
     items = subject.data.items
     places = groups_of(items).argsort(kind="stable").tolist()
     before, after = subject.measurements(progress=progress).answers(places, [unreduced, config])
-    is_same = config.view == unreduced and not config.reduces
+    is_same = config.preprocessing == unreduced and not config.reduces
     return compare([items[place] for place in places], unreduced, before, None if is_same else after)
 
 

@@ -14,8 +14,8 @@ from aim_tune.cli.progress import progress_display
 from aim_tune.cli.slices import slice_from
 from aim_tune.config import AimConfig
 from aim_tune.files import write_whole
-from analytic.deployment import check_target
-from analytic.errors import InputError
+from analytic.deployment import TARGETS
+from analytic.errors import InputError, one_of
 
 Config = Annotated[
     Path | None,
@@ -59,8 +59,8 @@ def evaluate(
     # A run may have chosen fewer frames or a smaller image, whose loss shows only against what the run started from.
     baseline = replace(
         _runs_baseline(config) or setting, **{k: v for k, v in given.items() if k in ("frames", "image_size")}
-    ).view
-    check_target((target or "transformers").lower(), [setting])
+    ).preprocessing
+    setting.check_target(one_of("target", target or "transformers", TARGETS))
     if out is not None and (out.exists() or not out.parent.is_dir()):
         raise InputError(f"--out must be a new file in a folder that exists, and {out} is not.")
     if model is None:

@@ -16,10 +16,11 @@ from aim_tune.evaluate.features import Features
 from aim_tune.evaluate.lengths import AnswerLengths, Stop
 from aim_tune.evaluate.loading import end_tokens
 from aim_tune.evaluate.outcomes import ALTERNATIVES, Answer, Judge, Outcome
+from aim_tune.evaluate.prefix_cache import PrefixCache
 from aim_tune.evaluate.prompts import Prompts
-from aim_tune.runtime.patch import patched
-from aim_tune.runtime.trunk import Trunk
+from aim_tune.runtime.patch import apply
 from analytic.errors import InputError
+from analytic.steps.step import Stage
 
 Result = TypeVar("Result")
 
@@ -49,14 +50,14 @@ class Evaluator:
         references: Sequence[Answer | None] = unreduced or [None] * len(items)
         most = {item: self.lengths.most(item, each) for item, each in zip(items, references, strict=True)}
         # A long answer needs memory too, but most answers are far from their limit, and a full batch is split.
-        return self._in_batches(items, config.view, 0, lambda batch: self._generate(batch, config, most, not unreduced))
+        return self._in_batches(items, config.preprocessing, 0, lambda batch: self._generate(batch, config, most, not unreduced))
 
     def force(
         self, items: Sequence[Item], judges: Sequence[Judge], configs: Sequence[AimConfig]
     ) -> list[list[Outcome]]:
         """[items][configs], for configs that share their frames and image size."""
         judge_of, steps = dict(zip(items, judges, strict=True)), max(len(judge.tokens) for judge in judges)
-        return self._in_batches(items, configs[0].view, steps, lambda batch: self._force(batch, judge_of, configs))
+        return self._in_batches(items, configs[0].preprocessing, steps, lambda batch: self._force(batch, judge_of, configs))
 
     def decode(self, tokens: list[int]) -> str:
         """The text up to the end token, with the <think> that the chat template may have opened."""
@@ -87,7 +88,7 @@ class Evaluator:
     def _generate(
         self, items: Sequence[Item], config: AimConfig, most: dict[Item, int], notes_all: bool
     ) -> list[Answer]:
-        inputs = self.features.batch(items, config.view)
+        inputs = self.features.batch(items, config.preprocessing)
         stop = Stop(inputs["input_ids"].shape[1], [*map(self.lengths.least, items)], [most[item] for item in items])
         steps: list[tuple[Tensor, Tensor]] = []
 
@@ -98,7 +99,7 @@ class Evaluator:
                 steps.append((tokens, _probabilities(logits, tokens)))
             return logits
 
-        with patched(self.model, config):
+        with apply(self.model, config):
             sequences = self.model.generate(
                 **inputs,
                 max_new_tokens=max(stop.lengths),
@@ -128,7 +129,7 @@ class Evaluator:
         self, items: Sequence[Item], judge_of: dict[Item, Judge], configs: Sequence[AimConfig]
     ) -> list[list[Outcome]]:
         judges = [judge_of[item] for item in items]
-        inputs = self.features.batch(items, configs[0].view)
+        inputs = self.features.batch(items, configs[0].preprocessing)
         tokens = pad_sequence([torch.from_numpy(judge.tokens) for judge in judges], True, self.features.pad_id)
         tokens = tokens.to(self.model.device)  # [batch, steps, alternatives]
         steps = tokens.shape[1]
@@ -144,15 +145,15 @@ class Evaluator:
         for name in inputs.keys() & {"attention_mask", "token_type_ids", "mm_token_type_ids"}:
             inputs[name] = pad(inputs[name], (0, steps - 1), value=int(name == "attention_mask"))
 
-        trunk = Trunk.forking_at(config.l1 for config in configs)
+        prefix_cache = PrefixCache(configs)
         outcomes: dict[AimConfig, list[Outcome]] = {}
         for config in _depth_first(configs):
-            with patched(self.model, config, trunk):
+            with prefix_cache.apply(self.model, config):
                 hidden = self.model.base_model(**inputs, use_cache=False, aim_answer=answer).last_hidden_state
             probabilities, greedy = self._read_head(hidden[:, -steps:][real], tokens[real])
             rows = zip(judges, probabilities.split(lengths), greedy.split(lengths), strict=True)
             outcomes[config] = [judge.outcome(p.numpy(), g.numpy()) for judge, p, g in rows]
-        self.token_layers += trunk.token_layers
+        self.token_layers += prefix_cache.token_layers
         return [[outcomes[config][row] for config in configs] for row in range(len(items))]
 
     def _read_head(self, hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
@@ -174,7 +175,7 @@ def _probabilities(logits: Tensor, tokens: Tensor) -> Tensor:
 
 def _depth_first(configs: Sequence[AimConfig]) -> Iterator[AimConfig]:
     """Within a ratio the latest cut goes first, so that it leaves behind the stage at which each other one starts."""
-    yield from sorted(configs, key=lambda config: (config.merging, -(config.l1 or float("inf"))))
+    yield from sorted(configs, key=lambda config: (config.key(Stage.PROMPT), -(config.l1 or float("inf"))))
 
 
 def _batch_tokens(model: Any, prompts: Prompts) -> int:
