@@ -9,10 +9,10 @@ import av
 import numpy as np
 from PIL import Image
 
-from aim_tune.data.footage import Footage, open_footage
 from aim_tune.data.image import image_bytes
 from aim_tune.data.limits import MAX_CLIP_PIXELS, MAX_FRAMES
 from aim_tune.data.media import Media, Source, Span, joint_digest
+from aim_tune.data.video_reader import VideoReader, open_video
 from analytic.errors import InputError
 
 
@@ -29,14 +29,14 @@ class Clip:
 
 def probe_video(source: Source, name: str, span: Span | None = None) -> Media:
     """Describe a video. Its last frame is decoded too, as that is what a broken download lacks."""
-    with open_footage(source, name) as footage:
-        shown = _within(footage, span, name)
-        (width, height), *_ = (frame.size for frame in footage.frames(sorted({shown[0], shown[-1]})))
-        if len(shown) == len(footage.seconds):
+    with open_video(source, name) as reader:
+        shown = _within(reader, span, name)
+        (width, height), *_ = (frame.size for frame in reader.frames(sorted({shown[0], shown[-1]})))
+        if len(shown) == len(reader.seconds):
             span = None
-        file_digest = footage.digest()
+        file_digest = reader.digest()
         digest = joint_digest(file_digest, shown) if span else file_digest
-        mime_type = "video/mp4" if span else footage.mime_type
+        mime_type = "video/mp4" if span else reader.mime_type
     return Media("video", digest, name, width, height, source, mime_type, len(shown), span, file_digest=file_digest)
 
 
@@ -68,15 +68,15 @@ def load_frames_at(
             f"{len(indices)} frames of {media.name} ({media.width}×{media.height}) are past the limit of {most} "
             "at that size. Lower --frames, or shrink the video."
         )
-    with open_footage(media.source, media.name) as footage:
-        shown = _within(footage, media.span, media.name)
+    with open_video(media.source, media.name) as reader:
+        shown = _within(reader, media.span, media.name)
         size = (media.width, media.height)
         frames = []
-        for frame in footage.frames([shown[i] for i in indices]):
+        for frame in reader.frames([shown[i] for i in indices]):
             if frame.size != size:  # recordings of calls and screens change size midway
                 frame = frame.resize(size)
             frames.append(fit(frame) if fit else frame)
-        seconds = footage.seconds[shown.start : shown.stop] - footage.seconds[shown.start]
+        seconds = reader.seconds[shown.start : shown.stop] - reader.seconds[shown.start]
     fps = _mean_fps(seconds)
     return Clip(frames, list(indices), seconds[list(indices)].tolist(), fps, len(shown) / fps)
 
@@ -86,10 +86,10 @@ def media_bytes(media: Media) -> tuple[bytes, str]:
     if media.kind == "image":
         return image_bytes(media)
     if media.span or not (isinstance(media.source, bytes) or media.source.is_file()):
-        with open_footage(media.source, media.name) as footage:
-            shown = _within(footage, media.span, media.name)
-            fps = _mean_fps(footage.seconds[shown.start : shown.stop])
-            return encode_video(footage.frames(shown), (media.width, media.height), fps), media.mime_type
+        with open_video(media.source, media.name) as reader:
+            shown = _within(reader, media.span, media.name)
+            fps = _mean_fps(reader.seconds[shown.start : shown.stop])
+            return encode_video(reader.frames(shown), (media.width, media.height), fps), media.mime_type
     return media.source if isinstance(media.source, bytes) else media.source.read_bytes(), media.mime_type
 
 
@@ -110,12 +110,12 @@ def _mean_fps(seconds: np.ndarray) -> float:
     return round(float((len(seconds) - 1) / (seconds[-1] - seconds[0])), 6) if len(seconds) > 1 else 1.0
 
 
-def _within(footage: Footage, span: Span | None, name: str) -> range:
+def _within(reader: VideoReader, span: Span | None, name: str) -> range:
     if span is None:
-        return range(len(footage.seconds))
-    shown = range(np.searchsorted(footage.seconds, span[0]), np.searchsorted(footage.seconds, span[1], side="right"))
+        return range(len(reader.seconds))
+    shown = range(np.searchsorted(reader.seconds, span[0]), np.searchsorted(reader.seconds, span[1], side="right"))
     if not shown:
         raise InputError(
-            f"{name} has no frame from {span[0]:g} s to {span[1]:g} s; its last is at {footage.seconds[-1]:.1f} s"
+            f"{name} has no frame from {span[0]:g} s to {span[1]:g} s; its last is at {reader.seconds[-1]:.1f} s"
         )
     return shown

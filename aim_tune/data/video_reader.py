@@ -30,7 +30,7 @@ FOLDER_FPS = 3
 """The rate of a folder of frames: that of the TVQA frames in MVBench."""
 
 
-class Footage(Protocol):
+class VideoReader(Protocol):
     seconds: np.ndarray
     """When each frame is shown, from 0."""
     mime_type: str
@@ -42,19 +42,19 @@ class Footage(Protocol):
 
 
 @contextmanager
-def open_footage(source: Source, name: str) -> Iterator[Footage]:
+def open_video(source: Source, name: str) -> Iterator[VideoReader]:
     if isinstance(source, Path) and source.is_dir():
-        yield _FrameFolder(source, name)
+        yield _FolderReader(source, name)
         return
     try:
         options = {"format_whitelist": ",".join(_MIME_TYPES), "protocol_whitelist": "file"}
         with av.open(as_file(source), "r", container_options=options, metadata_errors="ignore") as container:
-            yield _VideoFile(container, source, name)
+            yield _FileReader(container, source, name)
     except (av.FFmpegError, OSError) as error:
         raise InputError(f"{name} is damaged, or is not a video in a known format: {error.strerror}") from None
 
 
-class _FrameFolder:
+class _FolderReader:
     mime_type = "video/mp4"
 
     def __init__(self, folder: Path, name: str) -> None:
@@ -72,7 +72,7 @@ class _FrameFolder:
         return (decode_image(self._paths[index], str(self._paths[index])) for index in indices)
 
 
-class _VideoFile:
+class _FileReader:
     def __init__(self, container: InputContainer, source: Source, name: str) -> None:
         streams = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
         if not streams or streams[0].codec_context is None:
