@@ -20,8 +20,6 @@ from analytic.errors import InputError
 class Clip:
     frames: list[Image.Image]
     indices: list[int]
-    seconds: list[float]
-    """When each frame is shown, counted from the first frame of the video."""
     fps: float
     """The mean rate of the whole video, not of the sample."""
     duration: float
@@ -76,9 +74,8 @@ def load_frames_at(
             if frame.size != size:  # recordings of calls and screens change size midway
                 frame = frame.resize(size)
             frames.append(fit(frame) if fit else frame)
-        seconds = reader.seconds[shown.start : shown.stop] - reader.seconds[shown.start]
-    fps = _mean_fps(seconds)
-    return Clip(frames, list(indices), seconds[list(indices)].tolist(), fps, len(shown) / fps)
+        fps = _mean_fps(reader.seconds[shown.start : shown.stop])
+    return Clip(frames, list(indices), fps, len(shown) / fps)
 
 
 def media_bytes(media: Media) -> tuple[bytes, str]:

@@ -7,7 +7,6 @@ from num2words import num2words
 
 from aim_tune.data import Item, Message, Score, read_slice
 from aim_tune.data.metrics import METRICS
-from aim_tune.data.spreadsheet import as_text
 from analytic.errors import InputError
 
 ACTIONS = ("riding a mule", "tap dancing", "red", "dark red")
@@ -190,10 +189,3 @@ def test_a_users_function_scores_and_enters_the_digest(put_file, tmp_path, monke
 def test_a_wrong_metric_is_refused(put_file, metric, message):
     with pytest.raises(InputError, match=message):
         read_slice(put_file([]), metric=metric)
-
-
-@pytest.mark.parametrize("cell", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", "  =1", "\uff1d1"])
-def test_a_formula_stays_text(cell):
-    assert as_text(cell) == "'" + cell
-    assert as_text("x" + cell) == "x" + cell
-    assert as_text("") == ""

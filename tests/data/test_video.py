@@ -55,16 +55,15 @@ def test_seeking_lands_on_exactly_the_frames_asked_for(tmp_path, name, codec, op
     for count in (1, 3, 7, 32, 100):
         clip = load_frames(media, count)
         assert [shown(frame) for frame in clip.frames] == clip.indices == frame_indices(media, count)
-        assert clip.seconds == pytest.approx([index / 25 for index in clip.indices])
         assert (clip.fps, clip.duration) == pytest.approx((25, 4))
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
-def test_a_variable_frame_rate_gives_true_timestamps(tmp_path, name):
+def test_a_variable_frame_rate_gives_its_mean(tmp_path, name):
     stamps = np.cumsum(np.random.default_rng(0).integers(1, 9, 60))
     clip = load_frames(probe_video(write(tmp_path / name, stamps.tolist()), name), 6)
     assert [shown(frame) for frame in clip.frames] == [0, 10, 20, 30, 40, 50]
-    assert clip.seconds == pytest.approx((stamps[::10] - stamps[0]) / 25)
+    assert clip.fps == pytest.approx(59 * 25 / (stamps[-1] - stamps[0]))
 
 
 def test_frames_that_an_edit_list_hides_are_not_counted(tmp_path):
@@ -99,7 +98,7 @@ def test_a_part_of_a_video_is_its_own_medium(tmp_path):
     part = probe_video(path, "a", (1.0, 1.98))
     clip = load_frames(part, 5)
     assert [shown(frame) for frame in clip.frames] == [25, 30, 35, 40, 45]
-    assert clip.seconds == pytest.approx([0, 0.2, 0.4, 0.6, 0.8])
+    assert clip.duration == pytest.approx(1)
     assert part.digest != probe_video(path, "a").digest == probe_video(path, "a", (0, 99)).digest
     assert part.file_digest == probe_video(path, "a").digest == probe_video(path, "a", (2, 3)).file_digest
     sent = probe_video(media_bytes(part)[0], "sent")
