@@ -8,10 +8,10 @@ from analytic.errors import InputError
 
 if TYPE_CHECKING:
     from aim_tune.inputs import prepare
+    from aim_tune.results.budget import Budget, NothingFits
+    from aim_tune.results.choice import select
+    from aim_tune.results.result import Result
     from aim_tune.runtime.patch import apply
-    from aim_tune.search.budget import Budget, NothingFits
-    from aim_tune.search.choice import select
-    from aim_tune.search.result import Result
     from aim_tune.tuning import evaluate_setting, tune
 
 __all__ = [
@@ -31,10 +31,10 @@ __all__ = [
 _HOMES = {
     "apply": "aim_tune.runtime.patch",
     "prepare": "aim_tune.inputs",
-    "Budget": "aim_tune.search.budget",
-    "NothingFits": "aim_tune.search.budget",
-    "select": "aim_tune.search.choice",
-    "Result": "aim_tune.search.result",
+    "Budget": "aim_tune.results.budget",
+    "NothingFits": "aim_tune.results.budget",
+    "select": "aim_tune.results.choice",
+    "Result": "aim_tune.results.result",
     "evaluate_setting": "aim_tune.tuning",
     "tune": "aim_tune.tuning",
 }

@@ -1,25 +1,25 @@
 """The library's two entry points, `tune` and `evaluate_setting`. Torch loads only if a model is to be run."""
 
-import math
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aim_tune.config import AimConfig
-from aim_tune.model_files import ModelFiles, read_model
-from aim_tune.search.budget import DEFAULT_FRACTION, Budget
-from aim_tune.search.result import Comparison, Result
-from analytic.cost import Deployment
-from analytic.devices import find_device
+from aim_tune.model_files import read_model
+from aim_tune.options import Generation, Sample, Search, Serving, take
+from aim_tune.results.budget import DEFAULT_FRACTION, Budget
+from aim_tune.results.result import Comparison, Result
+from aim_tune.search.plan import Plan
 from analytic.errors import InputError
 from analytic.presets import PRESETS
+from analytic.steps.preprocess import Preprocessing
 
 if TYPE_CHECKING:
     from aim_tune.data import Slice
+    from aim_tune.evaluate.measurements import Progress
     from aim_tune.evaluate.subject import Subject
-
-MAX_TRIALS = 2000
+    from aim_tune.results.holdout import Holdout
 
 
 def tune(
@@ -27,74 +27,52 @@ def tune(
     data: "str | Path | Slice | None" = None,
     *,
     budget: Budget | None = None,
-    device: str = "a100",
-    target: str = "transformers",
-    batch_size: int = 1,
-    weight_bits: int = 16,
-    statistic: str = "mean",
-    limit: int | None = None,
-    frames: int | None = None,
-    image_size: int | None = None,
     text_tokens: int | None = None,
-    max_new_tokens: int | None = None,
-    ratio: float | None = None,
-    l1: int | None = None,
-    l2: int | None = None,
-    floor: float | None = None,
-    ranker: str | Callable[..., Any] | None = None,
-    weighted: bool | None = None,
-    search_inputs: bool | None = None,
-    trials: int | None = None,
-    time_limit: float | None = None,
-    dtype: str | None = None,
-    seed: int = 0,
-    storage: str | None = None,
     out: str | Path | Callable[[str], Path] | None = None,
     images: bool = True,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: "Progress | None" = None,
+    **options: Any,
 ) -> Result:
-    """Find the best setting within `budget` on `device`. The arguments are the command's flags.
+    """Find the best setting within `budget`. `options` are the fields of the groups in `aim_tune.options`, and those
+    of `AimConfig`: its frames and image size define the unreduced model, and any other pins that value.
 
     With no `model`, or a preset and no `data`, it plans from the paper's published scores. `out` is the run folder, or
     a function that makes its path from a name unique to the call; without it nothing is written and nothing resumes.
     Raises `InputError` for bad input and `NothingFits` if no setting meets the budget.
     """
     start = time.monotonic()
+    sample, generation, serving = take(Sample, options), take(Generation, options), take(Serving, options)
+    unreduced, search = AimConfig(**vars(take(Preprocessing, options))), take(Search, options)
     budget = Budget(fraction=DEFAULT_FRACTION) if budget is None or budget.is_empty else budget
-    deployment = Deployment(find_device(device), target.lower(), batch_size, weight_bits)
-    pins = AimConfig.fixed_values(ratio=ratio, l1=l1, l2=l2, floor=floor, ranker=ranker, weighted=weighted)
-    view = AimConfig(frames=frames, image_size=image_size)
-    other_views = budget.ttft_ms is not None if search_inputs is None else search_inputs
-    if not deployment.eager and (l1 or l2 or floor):
-        raise InputError("vLLM cannot prune between layers. Leave out --l1, --l2 and --floor, or change --target.")
-    if trials is not None and not 1 <= trials <= MAX_TRIALS:
-        raise InputError(f"--trials must be from 1 to {MAX_TRIALS}, not {trials}.")
-    if time_limit is not None and not time_limit > 0:
-        raise InputError(f"--time-limit is in seconds and must be above 0, not {time_limit:g}.")
+    fixed = AimConfig.fixed_values(serving.target, **options)
+    plan = Plan(budget, serving.deployment(), serving.statistic, fixed, search, text_tokens, sample.seed)
 
     preset = "llava-ov-7b" if model is None else str(model).strip().lower()
     if preset in PRESETS and data is None:
-        if image_size or frames not in (None, PRESETS[preset].paper_frames):
-            raise InputError("The published scores hold only for the paper's frames and image size. Give your --model.")
+        if unreduced not in (AimConfig(), AimConfig(frames=PRESETS[preset].paper_frames)):
+            raise InputError("The published scores hold only for the paper's frames and image size. Give your `model`.")
         from aim_tune.search.published import plan_published
 
-        run = plan_published(preset, budget, deployment, pins, other_views, text_tokens)
+        run = plan_published(preset, plan)
         if isinstance(out, str | Path):
             from aim_tune.report.run_files import write_copy
 
             write_copy(run, Path(out))
         return run
     if model is None:
-        raise InputError("--data is scored with a model. Give --model too.")
-    subject = _subject(read_model(str(model)), data, limit, seed, view, dtype, max_new_tokens)
+        raise InputError("`data` is scored with a model. Give `model` too.")
+    subject = _subject(model, data, unreduced, sample, generation)
 
-    from aim_tune.search.measured import Plan, run_search
+    from aim_tune.report.run_files import write_run
+    from aim_tune.search.measured import run_search
 
     def folder_for(name: str) -> Path | None:
         return out(name) if callable(out) else None if out is None else Path(out)
 
-    plan = Plan(budget, deployment, pins, other_views, statistic.lower(), text_tokens, trials, seed)
-    return run_search(subject, plan, folder_for, storage, (start, start + (time_limit or math.inf)), progress, images)
+    def save(run: Result, folder: Path, holdout: "Holdout") -> None:
+        write_run(run, folder, holdout.stored(), holdout, images)
+
+    return run_search(subject, plan, start, folder_for, save, progress)
 
 
 def evaluate_setting(
@@ -103,22 +81,20 @@ def evaluate_setting(
     data: "str | Path | Slice | None" = None,
     *,
     baseline: AimConfig | None = None,
-    limit: int | None = None,
-    max_new_tokens: int | None = None,
-    dtype: str | None = None,
-    seed: int = 0,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: "Progress | None" = None,
+    **options: Any,
 ) -> Comparison:
     """Score `config` against the unreduced model, by the real `generate()`.
 
     That has the frames and image size of `baseline`, such as a run's `baseline.config`, or else those of `config`.
+    `options` are the fields of `Sample` and `Generation`, in `aim_tune.options`.
     """
-    unreduced = (baseline or config).preprocessing
-    subject = _subject(read_model(str(model)), data, limit, seed, unreduced, dtype, max_new_tokens)
+    unreduced, sample = (baseline or config).preprocessing, take(Sample, options)
+    subject = _subject(model, data, unreduced, sample, Generation(**options))
     subject.prompts.check(subject.data.items, config.preprocessing)
 
     from aim_tune.evaluate.compare import compare
-    from aim_tune.evaluate.paired import groups_of
+    from aim_tune.results.paired import groups_of
 
     items = subject.data.items
     places = groups_of(items).argsort(kind="stable").tolist()
@@ -127,30 +103,24 @@ def evaluate_setting(
     return compare([items[place] for place in places], unreduced, before, None if is_same else after)
 
 
-def load_slice(data: "str | Path | Slice | None", limit: int | None, seed: int, frames: int | None) -> "Slice":
+def load_slice(data: "str | Path | Slice | None", sample: Sample, unreduced: AimConfig) -> "Slice":
     """The user's data, or else the built-in slice: clips if frames are asked for, and otherwise images."""
     from aim_tune.data import Slice, demo_slice, read_slice
 
     if data is None:
-        return demo_slice("video" if frames else "image", seed, limit)
+        return demo_slice("video" if unreduced.frames else "image", sample.seed, sample.limit)
     if not isinstance(data, Slice):
-        return read_slice(data, limit=limit, seed=seed)
-    if limit is not None and limit < len(data.items):
+        return read_slice(data, limit=sample.limit, seed=sample.seed)
+    if sample.limit is not None and sample.limit < len(data.items):
         raise InputError("This slice is already read. Pass the limit to read_slice.")
     return data
 
 
 def _subject(
-    files: ModelFiles,
-    data: "str | Path | Slice | None",
-    limit: int | None,
-    seed: int,
-    view: AimConfig,
-    dtype: str | None,
-    max_new_tokens: int | None,
+    model: str | Path, data: "str | Path | Slice | None", unreduced: AimConfig, sample: Sample, generation: Generation
 ) -> "Subject":
-    checked = load_slice(data, limit, seed, view.frames)
+    files, checked = read_model(str(model)), load_slice(data, sample, unreduced)
 
     from aim_tune.evaluate.subject import Subject
 
-    return Subject.of(files, checked, view, dtype, max_new_tokens)
+    return Subject.of(files, checked, unreduced, generation.dtype, generation.max_new_tokens)

@@ -30,9 +30,7 @@ class Setting(Preprocessing, Merging, Pruning, _FirstFields):  # type: ignore[mi
     """The steps are this class's bases, and a new step is registered by adding it to them."""
 
     def __post_init__(self) -> None:
-        for parameter in self.parameters():
-            if (value := getattr(self, parameter.name)) is not parameter.default:
-                object.__setattr__(self, parameter.name, parameter.checked(value))
+        super().__post_init__()
         for step in self.steps():
             step.check(self)
 
@@ -44,14 +42,15 @@ class Setting(Preprocessing, Merging, Pruning, _FirstFields):  # type: ignore[mi
         return sorted((step for step in steps if first <= step.stage <= last), key=lambda step: step.stage)
 
     @classmethod
-    def fixed_values(cls, **given: Any) -> dict[str, Any]:
+    def fixed_values(cls, target: str = "transformers", /, **given: Any) -> dict[str, Any]:
         """Check the values that a search is to keep. None is a value that was not given."""
         known = {parameter.name: parameter for parameter in cls.parameters()}
         if unknown := sorted(given.keys() - known):
             raise InputError(f"A setting has no `{unknown[0]}`. It has {', '.join(known)}.")
         fixed = {name: known[name].checked(value) for name, value in given.items() if value is not None}
         first = fixed.get("l1", 1)  # The search supplies the end of a schedule that was left out.
-        cls(**{"l1": first, "l2": first + 1, **fixed})
+        prunes = any(map(fixed.get, Pruning.count_parameters))
+        cls(**({"l1": first, "l2": first + 1} if prunes else {}) | fixed).check_target(target)
         return fixed
 
     def steps_on(self) -> list[type[Step]]:

@@ -11,8 +11,8 @@ import numpy as np
 
 from aim_tune import AimConfig
 from aim_tune.evaluate.outcomes import Outcome
-from aim_tune.evaluate.paired import groups_of, paired_interval
 from aim_tune.report.wording import interval_text
+from aim_tune.results.paired import groups_of, paired_interval
 from studies.workloads import SMALL, costing_of, open_workload, parser_for, varied
 
 # The paper's Table 5 has 28 layers, and SmolVLM-256M has 30.

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from aim_tune import AimConfig
 from aim_tune.model_files import read_model
-from aim_tune.stopwatch.measure import DECODE_STEPS, LocalModel, Timing
+from aim_tune.profiling.measure import DECODE_STEPS, LocalModel, Timing
 from analytic.cost import Deployment, cost_of
 from analytic.devices import find_device
 from analytic.geometry import Visual

@@ -23,7 +23,7 @@ from aim_tune.data import demo_slice, media_bytes, read_slice
 from aim_tune.export.write import export_run
 from aim_tune.report.plot import draw_fronts, render
 from aim_tune.report.run_files import write_page
-from aim_tune.search.holdout import load_holdout
+from aim_tune.results.holdout import load_holdout
 from analytic.cost import Deployment, cost_of
 from analytic.devices import find_device, known_devices
 from analytic.presets import PRESETS

@@ -15,13 +15,13 @@ from numpy.typing import ArrayLike
 from aim_tune import AimConfig, Budget, NothingFits
 from aim_tune.evaluate.measurements import Measurements
 from aim_tune.evaluate.outcomes import Floats, Outcome
-from aim_tune.evaluate.paired import groups_of, paired_interval
 from aim_tune.report.plot import COLOURS, MARKERS
 from aim_tune.report.wording import interval_text
-from aim_tune.search.budget import strain
-from aim_tune.search.costing import Costing
+from aim_tune.results.budget import budget_used
+from aim_tune.results.costing import Costing
+from aim_tune.results.paired import groups_of, paired_interval
+from aim_tune.results.result import Interval
 from aim_tune.search.race import Race
-from aim_tune.search.result import Interval
 from aim_tune.search.space import Candidate, build_space
 from aim_tune.search.split import split
 from analytic.cost import Deployment
@@ -77,7 +77,7 @@ def searched(
 
 
 def fitting(configs: Sequence[AimConfig], costing: Costing, budget: Budget) -> list[AimConfig]:
-    loads = strain(costing.table(configs), costing.limits(budget)) if configs else []
+    loads = budget_used(costing.table(configs), costing.limits(budget)) if configs else []
     return [config for config, load in zip(configs, loads, strict=True) if load <= 1]
 
 

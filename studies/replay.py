@@ -11,8 +11,8 @@ import optuna
 
 from aim_tune import AimConfig, Budget
 from aim_tune.evaluate.outcomes import Floats, Outcome
-from aim_tune.evaluate.paired import groups_of, paired_interval
-from aim_tune.search.costing import Costing
+from aim_tune.results.costing import Costing
+from aim_tune.results.paired import groups_of, paired_interval
 from aim_tune.search.race import TRIALS, Race, Signal, blended
 from aim_tune.search.space import thin_out
 from studies.workloads import FRACTIONS, SMALL, costing_of, open_workload, parser_for

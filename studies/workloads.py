@@ -9,12 +9,12 @@ from unittest.mock import patch
 from aim_tune import AimConfig
 from aim_tune.data import Slice, read_slice
 from aim_tune.data.metrics import METRICS
-from aim_tune.evaluate.ledger import Ledger
+from aim_tune.evaluate.measurement_cache import MeasurementCache
 from aim_tune.evaluate.measurements import Measurements
 from aim_tune.evaluate.outcomes import Outcome
 from aim_tune.evaluate.subject import Subject
 from aim_tune.model_files import read_model
-from aim_tune.search.costing import Costing
+from aim_tune.results.costing import Costing
 from aim_tune.search.preprocessings import preprocessings_of
 from analytic.cost import Deployment
 from analytic.devices import find_device
@@ -62,24 +62,24 @@ def open_workload(
     workload = WORKLOADS[name]
     subject = Subject.of(read_model(model), workload.read(arguments.data, limit), workload.view)
     arguments.out.mkdir(parents=True, exist_ok=True)
-    return subject, subject.measurements(_ledger(arguments.out / f"{model.split('/')[1]}.{name}.{subject.dtype}.jsonl"))
+    return subject, subject.measurements(_cache(arguments.out / f"{model.split('/')[1]}.{name}.{subject.dtype}.jsonl"))
 
 
 def varied(measurements: Measurements, variant: str, places: Sequence[int], config: AimConfig) -> Outcome:
-    """Outcomes, a column for each field, with a variant swapped in. They are kept in a ledger of their own."""
+    """Outcomes, a column for each field, with a variant swapped in. They are kept in a measurement cache of their own."""
     measurements.answers(places, [measurements.unreduced])
-    stock = measurements.ledger
+    stock = measurements.cache
     assert stock.path is not None
-    own = _ledger(stock.path.with_suffix(f".{variant}.jsonl"))
+    own = _cache(stock.path.with_suffix(f".{variant}.jsonl"))
     own.of("answer", measurements.unreduced).update(stock.of("answer", measurements.unreduced))
-    with VARIANTS[variant](), patch.object(measurements, "ledger", own):
+    with VARIANTS[variant](), patch.object(measurements, "cache", own):
         return Outcome(*measurements.outcomes(places, [config])[0].T)
 
 
-def _ledger(path: Path) -> Ledger:
-    ledger = Ledger(path)
-    ledger.recall(Ledger.read(path))
-    return ledger
+def _cache(path: Path) -> MeasurementCache:
+    cache = MeasurementCache(path)
+    cache.recall(MeasurementCache.read(path))
+    return cache
 
 
 def costing_of(subject: Subject, deployment: Deployment | None = None, other_views: bool = False) -> Costing:

@@ -10,9 +10,9 @@ import torch
 
 from aim_tune import AimConfig, Budget, InputError, apply
 from aim_tune.export.manifest import setting_id
+from aim_tune.results.costing import Costing
 from aim_tune.runtime.patch import HOOKS
 from aim_tune.runtime.undo import wrap
-from aim_tune.search.costing import Costing
 from aim_tune.search.space import build_space
 from analytic.configs import shape_from
 from analytic.cost import Deployment, cost_of
@@ -22,8 +22,8 @@ from analytic.families.decoders import LLAMA
 from analytic.families.family import Family
 from analytic.families.towers import read_vit
 from analytic.geometry import Visual, request_for
+from analytic.parameter import Parameter
 from analytic.presets import PRESETS
-from analytic.steps.parameter import Parameter
 from analytic.steps.step import Stage, Step, StepCost
 from analytic.tiling import WholeImage
 from analytic.vision import encode

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from aim_tune import AimConfig, Budget, InputError, Result, tune
-from aim_tune.evaluate.ledger import Ledger
-from aim_tune.search.holdout import load_holdout
+from aim_tune.evaluate.measurement_cache import MeasurementCache
+from aim_tune.results.holdout import load_holdout
 from analytic.devices import find_device
 
 STORED = Path(__file__).with_name("stored") / "1"
@@ -33,9 +33,9 @@ def test_a_run_opens_whole():
     assert [(item.question, [each.digest for each in item.media]) for item in holdout.items] == [
         (row["question"], row["media"]) for row in rows
     ]
-    ledger = Ledger()
-    ledger.recall(Ledger.read(folder / "measurements.jsonl"))
-    assert all(len(ledger.of("outcome", point.config)) == point.search.items for point in run.trials)
+    cache = MeasurementCache()
+    cache.recall(MeasurementCache.read(folder / "measurements.jsonl"))
+    assert all(len(cache.of("outcome", point.config)) == point.search.items for point in run.trials)
 
 
 def test_the_commands_take_a_stored_run_and_a_stored_calibration(command, tmp_path):

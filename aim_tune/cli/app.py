@@ -1,7 +1,6 @@
 """The `aim-tune` program: its commands, and how a failure becomes an exit code."""
 
 import errno
-import re
 import sys
 from collections.abc import Callable
 
@@ -12,9 +11,10 @@ from aim_tune.cli.data import data
 from aim_tune.cli.devices import calibrate, devices
 from aim_tune.cli.evaluate import evaluate
 from aim_tune.cli.export import export, verify
+from aim_tune.cli.options import with_flags, with_groups
 from aim_tune.cli.plot import plot, report
 from aim_tune.cli.search import search, select
-from aim_tune.search.budget import NothingFits
+from aim_tune.results.budget import NothingFits
 from analytic.errors import InputError
 
 
@@ -31,7 +31,7 @@ app = typer.Typer(
         "--model llava-hf/llava-onevision-qwen2-7b-ov-hf --data val.jsonl --device l4 --budget-ms 200",
     ),
 )
-app.callback(invoke_without_command=True)(search)
+app.callback(invoke_without_command=True)(with_groups(search))
 
 COMMANDS: dict[str, dict[str, tuple[Callable[..., None], str]]] = {
     "Before a search": {
@@ -51,24 +51,18 @@ COMMANDS: dict[str, dict[str, tuple[Callable[..., None], str]]] = {
 }
 for group, commands in COMMANDS.items():
     for name, (function, example) in commands.items():
-        app.command(name, rich_help_panel=group, epilog=_examples(f"{name} {example}"))(function)
-
-
-def _with_flags(message: str) -> str:
-    """The library names an argument as `batch_size`, which the user knows as --batch-size."""
-    return re.sub(r"`([a-z][a-z0-9_]*)`", lambda name: f"--{name[1].replace('_', '-')}", message)
+        app.command(name, rich_help_panel=group, epilog=_examples(f"{name} {example}"))(with_groups(function))
 
 
 def main() -> None:
     try:
         app()
     except NothingFits as error:
-        print(error, file=sys.stderr)
+        print(with_flags(str(error)), file=sys.stderr)
         sys.exit(3)
     except (InputError, OSError) as error:
-        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        print(
-            f"Error: {_with_flags(str(error))}" + ". Free some space; the same command then goes on." * is_full,
-            file=sys.stderr,
-        )
+        message = with_flags(str(error))
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            message += ". Free some space; the same command then goes on."
+        print(f"Error: {message}", file=sys.stderr)
         sys.exit(2)

@@ -4,18 +4,16 @@ import json
 from dataclasses import asdict, replace
 from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Option
 
-from aim_tune.cli import data as reading
 from aim_tune.cli import options
 from aim_tune.cli.devices import LOCAL
-from aim_tune.cli.slices import slice_from
 from aim_tune.cli.workload import Sizes, Workload, from_flags, from_slice
 from aim_tune.config import AimConfig
 from aim_tune.model_files import ModelFiles, read_model
+from aim_tune.options import Serving
 from analytic.cost import STATISTICS, Deployment, bounds_of, cost_of, least_cost, typical_request
 from analytic.device_files import saved_files
-from analytic.devices import find_device
 from analytic.errors import InputError
 from analytic.presets import PRESETS
 
@@ -30,50 +28,30 @@ Measure = Annotated[
 
 
 def cost(
-    context: Context,
+    *,
     model: options.Model = None,
     data: options.Data = None,
-    limit: options.Limit = None,
-    frames: options.Frames = None,
-    image_size: options.ImageSize = None,
+    sample: options.Sample,
     text_tokens: options.TextTokens = None,
     frame_tokens: FrameTokens = None,
-    seed: options.Seed = 0,
-    ratio: options.Ratio = None,
-    l1: options.L1 = None,
-    l2: options.L2 = None,
-    floor: options.Floor = None,
-    ranker: options.Ranker = None,
-    device: options.Device = None,
-    target: options.Target = None,
-    batch_size: options.BatchSize = 1,
-    weight_bits: options.WeightBits = 16,
-    answer_tokens: options.AnswerTokens = Deployment.answer_tokens,
-    statistic: options.Statistic = "mean",
-    media_dir: reading.MediaDir = None,
-    column: reading.Column = None,
-    prompt: reading.Prompt = None,
-    metric: reading.Metric = None,
-    skip_bad_rows: reading.SkipBadRows = False,
-    allow_urls: reading.AllowUrls = False,
+    setting: options.Setting,
+    where: options.Serving,
+    reading: options.Reading,
     measure: Measure = False,
     as_json: options.Json = False,
 ) -> None:
     """Predict one setting's FLOPs, time and memory. Needs no weights."""
-    config = AimConfig(1.0 if ratio is None else ratio, l1, l2, ranker or "pagerank", floor or 0.0, frames, image_size)
-    if device is None:
-        device = LOCAL if measure and LOCAL in saved_files() else "a100"
-    deployment = Deployment(
-        find_device(device), (target or "transformers").lower(), batch_size, weight_bits, answer_tokens
-    )
-    name = "llava-ov-7b" if model is None else model
+    if measure and LOCAL in saved_files():
+        where.setdefault("device", LOCAL)
+    config, serving = AimConfig(**setting), Serving(**where)
+    deployment, name = serving.deployment(), "llava-ov-7b" if model is None else model
     files, preset = read_model(name), PRESETS.get(name.strip().lower())
-    sizes = Sizes(frames, image_size, text_tokens, frame_tokens)
-    items = slice_from(context.params)
+    sizes = Sizes(config.frames, config.image_size, text_tokens, frame_tokens)
+    items = options.slice_from(data, sample, reading)
     workload = from_flags(files, preset, sizes) if items is None else from_slice(files, preset, sizes, items)
 
-    report = {"model": name, **_predictions(files, workload, config, deployment, statistic.lower())}
-    report["measured"] = _measurements(files, workload, config, deployment, statistic.lower()) if measure else None
+    report = {"model": name, **_predictions(files, workload, config, deployment, serving.statistic)}
+    report["measured"] = _measurements(files, workload, config, deployment, serving.statistic) if measure else None
     if measure and not deployment.device.basis.startswith("calibrated"):
         report["notes"].append(
             f"The predictions are for {deployment.device.name}. To predict for this machine, run `aim-tune calibrate`."
@@ -153,7 +131,7 @@ def _measurements(
 
     from rich.console import Console
 
-    from aim_tune.stopwatch.measure import DECODE_STEPS, LocalModel
+    from aim_tune.profiling.measure import DECODE_STEPS, LocalModel
 
     with Console(stderr=True).status("Loading and timing the model"):
         local = LocalModel(files)

@@ -1,77 +1,31 @@
-"""`aim-tune data`, and the flags that say how a slice is read."""
+"""`aim-tune data`."""
 
 import json
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
-from aim_tune.cli.options import Json, Limit, Seed
+from aim_tune.cli import options
 from aim_tune.text import printable
 
 if TYPE_CHECKING:
     from aim_tune.data import Item, Media, Slice
 
-READING = "Reading the data"
 _SHOWN_ITEMS = 3
 _SHOWN_CHARACTERS = 2000
-
-MediaDir = Annotated[
-    Path | None,
-    Option(help="The folder that holds the media, if they are not beside the file.", rich_help_panel=READING),
-]
-Column = Annotated[
-    list[str] | None,
-    Option(metavar="ROLE=NAME", help="Name a column, as in question=text. Repeatable.", rich_help_panel=READING),
-]
-Prompt = Annotated[
-    str | None,
-    Option(help="The question for a folder of media, or a template around {question}.", rich_help_panel=READING),
-]
-Metric = Annotated[
-    str | None,
-    Option(
-        help="choice, yes-no, count, number, date, json, box, exact, free-form, vqa, relaxed, auto or "
-        "FILE.py:FUNCTION. By default, chosen for each category from its labels.",
-        rich_help_panel=READING,
-    ),
-]
-SkipBadRows = Annotated[
-    bool, Option("--skip-bad-rows", help="Go on without rows that cannot be used.", rich_help_panel=READING)
-]
-AllowUrls = Annotated[
-    bool, Option("--allow-urls", help="Download the media whose URLs are in the data.", rich_help_panel=READING)
-]
 
 
 def data(
     source: Annotated[str, Argument(metavar="FILE", help="A file, a folder or a Hub dataset.")],
-    limit: Limit = None,
-    seed: Seed = 0,
-    media_dir: MediaDir = None,
-    column: Column = None,
-    prompt: Prompt = None,
-    metric: Metric = None,
-    skip_bad_rows: SkipBadRows = False,
-    allow_urls: AllowUrls = False,
-    as_json: Json = False,
+    sample: options.Sample,
+    reading: options.Reading,
+    as_json: options.Json = False,
 ) -> None:
     """Check a validation slice, and show how it is read. Needs no model."""
-    from aim_tune.data import read_slice
-
-    checked = read_slice(
-        source,
-        limit=limit,
-        seed=seed,
-        media_dir=media_dir,
-        columns=column,
-        prompt=prompt,
-        metric=metric,
-        skip_bad_rows=skip_bad_rows,
-        allow_urls=allow_urls,
-    )
+    checked = options.slice_from(source, sample, reading)
+    assert checked is not None
     if as_json:
         print(json.dumps(_summary(checked) | {"rows": [_as_json(item) for item in checked.items]}, indent=2))
     else:

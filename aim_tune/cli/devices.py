@@ -56,7 +56,7 @@ def calibrate(
 
     from rich.progress import Progress
 
-    from aim_tune.stopwatch import calibrate as calibration
+    from aim_tune.profiling import calibrate as calibration
 
     with Progress(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Timing this machine", total=1)

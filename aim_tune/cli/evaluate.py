@@ -4,18 +4,17 @@ import json
 import os
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from typer import Context, Option
+from typer import Option
 
-from aim_tune.cli import data as reading
 from aim_tune.cli import options
 from aim_tune.cli.progress import progress_display
-from aim_tune.cli.slices import slice_from
 from aim_tune.config import AimConfig
 from aim_tune.files import write_whole
-from analytic.deployment import TARGETS
-from analytic.errors import InputError, one_of
+from aim_tune.options import Sample, Serving
+from analytic.errors import InputError
+from analytic.steps.preprocess import Preprocessing
 
 Config = Annotated[
     Path | None,
@@ -24,43 +23,26 @@ Config = Annotated[
 
 
 def evaluate(
-    context: Context,
+    *,
     model: options.Model = None,
     data: options.Data = None,
-    limit: options.Limit = None,
-    frames: options.Frames = None,
-    image_size: options.ImageSize = None,
-    max_new_tokens: options.MaxNewTokens = None,
-    dtype: options.Dtype = None,
-    seed: options.Seed = 0,
+    sample: options.Sample,
+    generation: options.Generation,
     config: Config = None,
-    ratio: options.Ratio = None,
-    l1: options.L1 = None,
-    l2: options.L2 = None,
-    floor: options.Floor = None,
-    ranker: options.Ranker = None,
-    weighted: options.Weighted = None,
-    media_dir: reading.MediaDir = None,
-    column: reading.Column = None,
-    prompt: reading.Prompt = None,
-    metric: reading.Metric = None,
-    skip_bad_rows: reading.SkipBadRows = False,
-    allow_urls: reading.AllowUrls = False,
-    target: options.Target = None,
+    given: options.Setting,
+    reading: options.Reading,
+    target: Annotated[str, Option(help="Refuse a setting that this server cannot run.")] = Serving.target,
     out: Annotated[
         Path | None, Option(help="Also write the JSON to this new file.", rich_help_panel=options.OUTPUT)
     ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Score one setting against the unreduced model, with the real generate()."""
-    flags = {name: context.params[name] for name in AimConfig().to_dict()} | {"ranker": ranker and ranker.lower()}
-    given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     setting = replace(AimConfig.load(config) if config else AimConfig(), **given)
+    setting.check_target(Serving(target=target).target)
     # A run may have chosen fewer frames or a smaller image, whose loss shows only against what the run started from.
-    baseline = replace(
-        _runs_baseline(config) or setting, **{k: v for k, v in given.items() if k in ("frames", "image_size")}
-    ).preprocessing
-    setting.check_target(one_of("target", target or "transformers", TARGETS))
+    inputs = {each.name: given[each.name] for each in Preprocessing.parameters() if each.name in given}
+    baseline = replace(_runs_baseline(config) or setting, **inputs).preprocessing
     if out is not None and (out.exists() or not out.parent.is_dir()):
         raise InputError(f"--out must be a new file in a folder that exists, and {out} is not.")
     if model is None:
@@ -68,11 +50,9 @@ def evaluate(
     from aim_tune.report.terminal import print_comparison
     from aim_tune.tuning import evaluate_setting, load_slice
 
-    items = load_slice(slice_from(context.params), limit, seed, baseline.frames)
+    items = load_slice(options.slice_from(data, sample, reading), Sample(**sample), baseline)
     with progress_display() as progress:
-        comparison = evaluate_setting(
-            model, setting, items, baseline=baseline, max_new_tokens=max_new_tokens, dtype=dtype, progress=progress
-        )
+        comparison = evaluate_setting(model, setting, items, baseline=baseline, progress=progress, **generation)
     if os.environ.get("RANK", "0") != "0":
         return
     about = {"evidence": "measured", "model": model, "data": items.name, "config": setting.to_dict()}
@@ -88,7 +68,7 @@ def evaluate(
 
 def _runs_baseline(config: Path | None) -> AimConfig | None:
     """The unreduced model of the run that `config` is, or is the choice of."""
-    from aim_tune.search.result import Result, folder_of
+    from aim_tune.results.result import Result, folder_of
 
     if config is None or not (folder_of(config) / "result.json").is_file():
         return None

@@ -1,78 +1,123 @@
-"""Flags that several commands share."""
+"""Flags that several commands share. Most come in groups, which are made from the library's own declarations."""
 
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from typer import Argument, Option
 
+from aim_tune import options as library
+from aim_tune.config import AimConfig
+from aim_tune.results.budget import Budget
+from analytic.errors import InputError
+from analytic.parameter import Parameter
+
+if TYPE_CHECKING:
+    from aim_tune.data import Slice
+
 WORKLOAD = "Model and workload"
 SETTING = "Setting"
-DEPLOYMENT = "Where it will serve"
+BUDGET = "Budget (any of them together; by default, half the FLOPs)"
 OUTPUT = "Output"
+
+_METRICS = "choice, yes-no, count, number, date, json, box, exact, free-form, vqa, relaxed, auto or FILE.py:FUNCTION"
+_READING = [
+    Parameter("The folder that holds the media, if they are not beside the file.", name="media_dir", type=Path),
+    Parameter("Name a column as ROLE=NAME, such as question=text. Repeatable.", name="columns", type=list[str]),
+    Parameter("The question for a folder of media, or a template around {question}.", name="prompt", type=str),
+    Parameter(f"{_METRICS}. By default, chosen for each category from its labels.", name="metric", type=str),
+    Parameter("Go on without rows that cannot be used.", name="skip_bad_rows", type=bool),
+    Parameter("Download the media whose URLs are in the data.", name="allow_urls", type=bool),
+]
+_FLAGS = {each.name: f"budget_{each.name}" for each in Budget.parameters() if each.name != "max_drop"}
+_FLAGS["columns"] = "column"
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """A command's argument that is annotated with this gets the values of the flags that were given, by name."""
+
+    parameters: list[Parameter]
+    panel: str
+
+
+Given = dict[str, Any]
+Sample = Annotated[Given, Group(library.Sample.parameters(), WORKLOAD)]
+Generation = Annotated[Given, Group(library.Generation.parameters(), WORKLOAD)]
+Reading = Annotated[Given, Group(_READING, "Reading the data")]
+Setting = Annotated[Given, Group(AimConfig.parameters(), SETTING)]
+Limits = Annotated[Given, Group(Budget.parameters(), BUDGET)]
+Serving = Annotated[Given, Group(library.Serving.parameters(), "Where it will serve")]
+Search = Annotated[Given, Group(library.Search.parameters(), "Search")]
 
 Model = Annotated[
     str | None,
     Option(help="Hub id, folder, or the preset llava-ov-7b or llava-1.5-7b.", rich_help_panel=WORKLOAD),
 ]
 Data = Annotated[str | None, Option(help="A file or folder of validation items.", rich_help_panel=WORKLOAD)]
-Limit = Annotated[int | None, Option(min=1, help="Use a seeded sample of this many items.", rich_help_panel=WORKLOAD)]
-Frames = Annotated[int | None, Option(min=1, help="Frames to sample from each video.", rich_help_panel=WORKLOAD)]
-ImageSize = Annotated[int | None, Option(min=1, help="Longest side of an image, in pixels.", rich_help_panel=WORKLOAD)]
 TextTokens = Annotated[int | None, Option(min=1, help="Text tokens in a request to cost.", rich_help_panel=WORKLOAD)]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of every random choice.", rich_help_panel=WORKLOAD)]
-
-Ratio = Annotated[
-    float | None, Option(help="Share of each frame's tokens that merging keeps.", rich_help_panel=SETTING)
-]
-L1 = Annotated[int | None, Option("--l1", help="Last layer that gets every merged token.", rich_help_panel=SETTING)]
-L2 = Annotated[int | None, Option("--l2", help="Layer at which pruning ends.", rich_help_panel=SETTING)]
-Floor = Annotated[float | None, Option(help="Share of merged tokens left from l2 on.", rich_help_panel=SETTING)]
-Ranker = Annotated[str | None, Option(help="pagerank, question, last-token or random.", rich_help_panel=SETTING)]
-Weighted = Annotated[
-    bool | None,
-    Option("--weighted/--no-weighted", help="Merge with size weights, unlike the paper.", rich_help_panel=SETTING),
-]
-
-Device = Annotated[
-    str | None,
-    Option(help="The GPU to plan for: a name from `aim-tune devices`, or a file.", rich_help_panel=DEPLOYMENT),
-]
-Target = Annotated[str | None, Option(help="The server: transformers or vllm.", rich_help_panel=DEPLOYMENT)]
-BatchSize = Annotated[int, Option(min=1, help="Requests that are served together.", rich_help_panel=DEPLOYMENT)]
-WeightBits = Annotated[int, Option(help="Precision of the LLM's weights: 16, 8 or 4.", rich_help_panel=DEPLOYMENT)]
-AnswerTokens = Annotated[int, Option(min=1, help="Tokens in an answer.", rich_help_panel=DEPLOYMENT)]
-Statistic = Annotated[
-    str, Option(help="Cost a slice by its mean request, or by its p95.", metavar="mean|p95", rich_help_panel=DEPLOYMENT)
-]
-
 Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 Images = Annotated[bool, Option(help="Put small copies of your images in report.html.", rich_help_panel=OUTPUT)]
 Out = Annotated[Path | None, Option(help="Where to write.", rich_help_panel=OUTPUT)]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.", rich_help_panel=OUTPUT)]
 
-BUDGET = "Budget (any of them together; by default, half the FLOPs)"
-BudgetTflops = Annotated[float | None, Option(help="LLM prefill, counted as the paper does.", rich_help_panel=BUDGET)]
-BudgetFraction = Annotated[
-    float | None, Option(help="The same, as a share of the unreduced model's.", rich_help_panel=BUDGET)
-]
-BudgetMs = Annotated[float | None, Option(help="LLM prefill time, with AIM's own work.", rich_help_panel=BUDGET)]
-BudgetTtftMs = Annotated[
-    float | None, Option(help="Time to first token, with the vision encoder too.", rich_help_panel=BUDGET)
-]
-BudgetMemoryGb = Annotated[float | None, Option(help="Weights, cache and activations.", rich_help_panel=BUDGET)]
-MaxDrop = Annotated[
-    float | None,
-    Option(metavar="POINTS", help="Take the cheapest setting that is shown to lose no more.", rich_help_panel=BUDGET),
-]
-MaxNewTokens = Annotated[
-    int | None,
-    Option(
-        min=1,
-        help="The longest answer. By default, room for the label and for twice the unreduced model's answer.",
-        rich_help_panel=WORKLOAD,
-    ),
-]
-Dtype = Annotated[
-    str | None,
-    Option(help="Evaluate in bfloat16, float16 or float32. By default, the fastest.", rich_help_panel=WORKLOAD),
-]
+
+def flag(name: str) -> str:
+    return "--" + _FLAGS.get(name, name).replace("_", "-")
+
+
+def with_flags(message: str) -> str:
+    """The library names an argument as `batch_size`, which the user knows as --batch-size."""
+    return re.sub(r"`([a-z][a-z0-9_]*)`", lambda name: flag(name[1]), message)
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer needs it, with an argument for each flag of each group."""
+    groups: dict[str, Group] = {}
+    flat = []
+    for argument in inspect.signature(command).parameters.values():
+        *_, group = get_args(argument.annotation) or [None]
+        if isinstance(group, Group):
+            groups[argument.name] = group
+            flat += [_argument(parameter, group.panel) for parameter in group.parameters]
+        else:
+            flat.append(argument.replace(kind=argument.KEYWORD_ONLY))
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        for name, group in groups.items():
+            own = {each.name: values.pop(each.name) for each in group.parameters}
+            values[name] = {key: value for key, value in own.items() if value is not None}
+        command(**values)
+
+    vars(run)["__signature__"] = inspect.Signature(flat)
+    run.__annotations__ = {each.name: each.annotation for each in flat}
+    return run
+
+
+def _argument(parameter: Parameter, panel: str) -> inspect.Parameter:
+    name, text = flag(parameter.name), parameter.help
+    if parameter.type is bool:
+        name += f"/--no-{name[2:]}"
+    if parameter.choices:
+        text += f" One of {', '.join(parameter.choices)}."
+    option = Option(
+        name, help=text, rich_help_panel=panel, show_default=bool(parameter.default) and str(parameter.default)
+    )
+    annotation = Annotated[parameter.type | None, option]  # type: ignore[name-defined]
+    return inspect.Parameter(parameter.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def slice_from(data: str | None, sample: Given, reading: Given) -> "Slice | None":
+    """The slice that --data names, or None without it."""
+    if data is None:
+        if reading:
+            raise InputError(f"{flag(next(iter(reading)))} says how to read --data. Give that too.")
+        return None
+    from aim_tune.data import read_slice
+
+    return read_slice(data, **vars(library.Sample(**sample)), **reading)

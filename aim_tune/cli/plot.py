@@ -12,7 +12,7 @@ from aim_tune.files import write_whole
 from analytic.errors import InputError
 
 if TYPE_CHECKING:
-    from aim_tune.search.result import Result
+    from aim_tune.results.result import Result
 
 AXES = {"flops": "llm_tflops", "prefill": "prefill_ms", "ttft": "ttft_ms", "memory": "memory_gb"}
 KINDS = ("png", "svg", "pdf")
@@ -29,7 +29,7 @@ def plot(
 ) -> None:
     """Draw the fronts of one or more runs, without the model."""
     from aim_tune.report.plot import draw_fronts, render
-    from aim_tune.search.result import Result
+    from aim_tune.results.result import Result
 
     axis = x and AXES.get(x.lower(), x.lower())
     if axis and axis not in AXES.values():
@@ -56,8 +56,8 @@ def report(
 ) -> None:
     """Write a run's page again, such as without your images before you share it."""
     from aim_tune.report.run_files import PAGE, page_and_plot
-    from aim_tune.search.holdout import load_holdout
-    from aim_tune.search.result import Result, folder_of
+    from aim_tune.results.holdout import load_holdout
+    from aim_tune.results.result import Result, folder_of
 
     result, out = Result.load(run), out or folder_of(run) / PAGE
     if out.suffix.lower() not in (".html", ".htm"):
@@ -70,8 +70,8 @@ def report(
 
 def _on_device(run: "Result", device: str) -> "Result":
     """With that device's own choice. Where nothing fits, the run's stays marked, beyond the budget."""
-    from aim_tune.search.budget import NothingFits
-    from aim_tune.search.choice import decide, on_deployment
+    from aim_tune.results.budget import NothingFits
+    from aim_tune.results.choice import decide, on_deployment
 
     run = on_deployment(run, device)
     with suppress(NothingFits):

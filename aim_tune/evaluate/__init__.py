@@ -1,1 +1,1 @@
-"""Run settings on items: cached features, shared layers, teacher forcing and paired statistics."""
+"""Run settings on items: cached features, shared layers, teacher forcing and comparisons."""

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from aim_tune.config import AimConfig
 from aim_tune.data import Item, after_reasoning
-from aim_tune.evaluate.outcomes import Answer
-from aim_tune.evaluate.paired import groups_of, paired_interval
-from aim_tune.search.result import CategoryScore, ChangedAnswer, Comparison, Interval, baseline_name
+from aim_tune.results.holdout import Answer
+from aim_tune.results.paired import groups_of, paired_interval
+from aim_tune.results.result import CategoryScore, ChangedAnswer, Comparison, Interval, baseline_name
 
 
 def percent(values: ArrayLike) -> float | None:

@@ -15,14 +15,15 @@ from aim_tune.data import Item
 from aim_tune.evaluate.features import Features
 from aim_tune.evaluate.lengths import AnswerLengths, Stop
 from aim_tune.evaluate.loading import end_tokens
-from aim_tune.evaluate.outcomes import ALTERNATIVES, Answer, Judge, Outcome
+from aim_tune.evaluate.outcomes import ALTERNATIVES, Judge, Outcome
 from aim_tune.evaluate.prefix_cache import PrefixCache
 from aim_tune.evaluate.prompts import Prompts
+from aim_tune.results.holdout import Answer
 from aim_tune.runtime.patch import apply
 from analytic.errors import InputError
 from analytic.steps.step import Stage
 
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 # Past this a batch is no faster for each item.
 _BATCH_TOKENS = {"cpu": 4096, "other": 65536}
@@ -50,14 +51,18 @@ class Evaluator:
         references: Sequence[Answer | None] = unreduced or [None] * len(items)
         most = {item: self.lengths.most(item, each) for item, each in zip(items, references, strict=True)}
         # A long answer needs memory too, but most answers are far from their limit, and a full batch is split.
-        return self._in_batches(items, config.preprocessing, 0, lambda batch: self._generate(batch, config, most, not unreduced))
+        return self._in_batches(
+            items, config.preprocessing, 0, lambda batch: self._generate(batch, config, most, not unreduced)
+        )
 
     def force(
         self, items: Sequence[Item], judges: Sequence[Judge], configs: Sequence[AimConfig]
     ) -> list[list[Outcome]]:
-        """[items][configs], for configs that share their frames and image size."""
+        """[items][configs], for configs that share their encoder's features."""
         judge_of, steps = dict(zip(items, judges, strict=True)), max(len(judge.tokens) for judge in judges)
-        return self._in_batches(items, configs[0].preprocessing, steps, lambda batch: self._force(batch, judge_of, configs))
+        return self._in_batches(
+            items, configs[0].preprocessing, steps, lambda batch: self._force(batch, judge_of, configs)
+        )
 
     def decode(self, tokens: list[int]) -> str:
         """The text up to the end token, with the <think> that the chat template may have opened."""
@@ -68,10 +73,14 @@ class Evaluator:
         return f"<think>{text}" if self.prompts.opens_reasoning else text
 
     def _in_batches(
-        self, items: Sequence[Item], view: AimConfig, answer_tokens: int, run: Callable[[Sequence[Item]], list[Result]]
-    ) -> list[Result]:
-        results: list[Result] = []
-        longest = max(self.prompts.tokens(item, view) for item in items) + answer_tokens
+        self,
+        items: Sequence[Item],
+        preprocessing: AimConfig,
+        answer_tokens: int,
+        run: Callable[[Sequence[Item]], list[Value]],
+    ) -> list[Value]:
+        results: list[Value] = []
+        longest = max(self.prompts.tokens(item, preprocessing) for item in items) + answer_tokens
         while len(results) < len(items):
             batch = items[len(results) :][: max(1, self.batch_tokens // longest)]
             try:
@@ -88,7 +97,7 @@ class Evaluator:
     def _generate(
         self, items: Sequence[Item], config: AimConfig, most: dict[Item, int], notes_all: bool
     ) -> list[Answer]:
-        inputs = self.features.batch(items, config.preprocessing)
+        inputs = self.features.batch(items, config.encoding)
         stop = Stop(inputs["input_ids"].shape[1], [*map(self.lengths.least, items)], [most[item] for item in items])
         steps: list[tuple[Tensor, Tensor]] = []
 
@@ -129,7 +138,7 @@ class Evaluator:
         self, items: Sequence[Item], judge_of: dict[Item, Judge], configs: Sequence[AimConfig]
     ) -> list[list[Outcome]]:
         judges = [judge_of[item] for item in items]
-        inputs = self.features.batch(items, configs[0].preprocessing)
+        inputs = self.features.batch(items, configs[0].encoding)
         tokens = pad_sequence([torch.from_numpy(judge.tokens) for judge in judges], True, self.features.pad_id)
         tokens = tokens.to(self.model.device)  # [batch, steps, alternatives]
         steps = tokens.shape[1]

@@ -2,7 +2,8 @@
 
 import inspect
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import takewhile
 from typing import Any
@@ -16,12 +17,14 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 from aim_tune.config import AimConfig
 from aim_tune.data import Item, Media
 from aim_tune.data.media import joint_digest
+from aim_tune.evaluate.feature_cache import FeatureCache
 from aim_tune.evaluate.prompts import Prompts, conversation
-from aim_tune.evaluate.store import FeatureStore
 from aim_tune.inputs import prepare
+from aim_tune.runtime.patch import apply
 from aim_tune.runtime.prompt import PIXELS
 from analytic.errors import InputError
 from analytic.families import family_of
+from analytic.steps.step import Stage
 
 Encoded = dict[str, Tensor]
 """`image` and `video`: features [levels, tokens, width], where the levels after the first are Qwen3-VL's deepstack.
@@ -40,21 +43,21 @@ _GRIDS = ("image_grid_thw", "video_grid_thw", "second_per_grid_ts")
 
 class Features:
     def __init__(self, model: Any, prompts: Prompts, revision: str) -> None:
-        self.model, self.prompts, self.store = model, prompts, FeatureStore()
+        self.model, self.prompts, self.cache = model, prompts, FeatureCache()
         self.identity = (_FORMAT_VERSION, revision, str(model.dtype), model.device.type, transformers.__version__)
-        self.views: list[AimConfig] = []
+        self.encodings: list[AimConfig] = []
         self.seconds = 0.0
         """Spent on decoding, preprocessing and encoding media."""
 
-    def batch(self, items: Sequence[Item], view: AimConfig) -> dict[str, Any]:
+    def batch(self, items: Sequence[Item], encoding: AimConfig) -> dict[str, Any]:
         """Left-padded inputs for `forward` or `generate`, with features in place of pixels."""
         distinct: dict[tuple[Media, ...], Encoded] = {}
         rows, ids = [], []
         for item in items:
-            start, preprocess = time.perf_counter(), cache(partial(self._preprocess, item, view))
+            start, preprocess = time.perf_counter(), cache(partial(self._preprocess, item, encoding))
             if item.media not in distinct:
-                distinct[item.media] = self._encoded(item.media, view, preprocess)
-            head = self._head(item, view, preprocess)
+                distinct[item.media] = self._encoded(item.media, encoding, preprocess)
+            head = self._head(item, encoding, preprocess)
             rest = self.prompts.unexpanded(item)[len(head["unexpanded"]) :]
             rows.append(distinct[item.media] | head)
             ids.append(torch.cat([head["ids"], torch.tensor(rest, dtype=torch.long)]))
@@ -104,34 +107,36 @@ class Features:
         output.deepstack_features = [[level] for level in deepstack]
         return output
 
-    def _key(self, media: tuple[Media, ...], view: AimConfig) -> str:
-        shown = [(each.digest, each.kind == "video" and self.prompts.frames(each, view.frames)) for each in media]
-        return joint_digest(self.identity, view.image_size, shown)
+    def _key(self, media: tuple[Media, ...], encoding: AimConfig) -> str:
+        shown = [(each.digest, each.kind == "video" and self.prompts.frames(each, encoding.frames)) for each in media]
+        return joint_digest(self.identity, _on_each_frame(encoding), shown)
 
-    def _preprocess(self, item: Item, view: AimConfig) -> Any:
-        return prepare(self.prompts.processor, conversation(item), view)
+    def _preprocess(self, item: Item, encoding: AimConfig) -> Any:
+        return prepare(self.prompts.processor, conversation(item), encoding)
 
-    def _encoded(self, media: tuple[Media, ...], view: AimConfig, preprocess: Callable[[], Any]) -> Encoded:
-        if view not in self.views:
-            self.views.append(view)
-        key = self._key(media, view)
-        if (encoded := self.store.get(key)) is None:
+    def _encoded(self, media: tuple[Media, ...], encoding: AimConfig, preprocess: Callable[[], Any]) -> Encoded:
+        if encoding not in self.encodings:
+            self.encodings.append(encoding)
+        key = self._key(media, encoding)
+        if (encoded := self.cache.get(key)) is None:
             inputs = preprocess()
             encoded = {name: torch.as_tensor(inputs[name]) for name in _GRIDS if name in inputs}
-            for kind in (kind for kind, pixels in PIXELS.items() if pixels in inputs):
-                encoded |= self._encode_new_frames(kind, dict(inputs), media, view) or self._run_encoder(kind, inputs)
-            self.store.put(key, encoded)
+            with apply(self.model, encoding):
+                for kind in (kind for kind, pixels in PIXELS.items() if pixels in inputs):
+                    shared = self._encode_new_frames(kind, dict(inputs), media, encoding)
+                    encoded |= shared or self._run_encoder(kind, inputs)
+            self.cache.put(key, encoded)
         return encoded
 
-    def _head(self, item: Item, view: AimConfig, preprocess: Callable[[], Any]) -> Head:
+    def _head(self, item: Item, encoding: AimConfig, preprocess: Callable[[], Any]) -> Head:
         """Questions that differ only after their media share a head, so the media are decoded once."""
         tokenizer, plain = self.prompts.processor.tokenizer, self.prompts.unexpanded(item)
         placeholders = set(tokenizer.convert_tokens_to_ids(list(self.prompts.placeholders)))
         end = max((place + 1 for place, token in enumerate(plain) if token in placeholders), default=0)
         # What a placeholder expands to may end in a line break, which joins any white space after it into one token.
         joins = plain[end : end + 1] if tokenizer.decode(plain[end : end + 1])[:1].isspace() else []
-        key = joint_digest(self._key(item.media, view), plain[:end], joins)
-        head = self.store.get(key)
+        key = joint_digest(self._key(item.media, encoding.preprocessing), plain[:end], joins)
+        head = self.cache.get(key)
         if head is None or head["unexpanded"].tolist() != plain[: len(head["unexpanded"])]:
             inputs = preprocess()
             expanded = inputs["input_ids"][0]
@@ -140,17 +145,17 @@ class Features:
             length = len(expanded) - tail
             head = {"ids": expanded[:length], "unexpanded": torch.tensor(plain[: len(plain) - tail], dtype=torch.long)}
             head |= {name: inputs[name][0, :length] for name in _TOKEN_TYPES if name in inputs}
-            self.store.put(key, head)
+            self.cache.put(key, head)
         return head
 
     def _encode_new_frames(
-        self, kind: str, inputs: dict[str, Any], media: tuple[Media, ...], view: AimConfig
+        self, kind: str, inputs: dict[str, Any], media: tuple[Media, ...], encoding: AimConfig
     ) -> Encoded:
         """Encode only the frames that no other sampling of this video has, where frames are encoded one by one."""
         pixels = inputs[PIXELS[kind]]
         if len(media) != 1 or media[0].kind != "video" or family_of(self.model).mrope or "image_sizes" in inputs:
             return {}
-        wanted, axis = self.prompts.frames(media[0], view.frames), pixels.ndim - 4
+        wanted, axis = self.prompts.frames(media[0], encoding.frames), pixels.ndim - 4
         newlines = family_of(self.model).video_newlines if kind == "video" else 0
         known: dict[int, Tensor] = {}
         source: Encoded = {}
@@ -160,8 +165,10 @@ class Features:
             known.update(zip(indices, frames, strict=True))
             source.update(encoded)
 
-        for other in self.views:
-            if other.image_size == view.image_size and (stored := self.store.get(self._key(media, other))):
+        for other in self.encodings:
+            if _on_each_frame(other) == _on_each_frame(encoding) and (
+                stored := self.cache.get(self._key(media, other))
+            ):
                 learn(stored, self.prompts.frames(media[0], other.frames))
         new = [place for place, index in enumerate(wanted) if index not in known]
         if pixels.shape[axis] != len(wanted) or len(new) == len(wanted):
@@ -185,3 +192,8 @@ class Features:
         levels = [output.pooler_output, *(getattr(output, "deepstack_features", None) or ())]
         flat = [torch.cat([part.reshape(-1, part.shape[-1]) for part in level]).cpu() for level in levels]
         return {kind: torch.stack(flat), f"{kind}.listed": torch.tensor(not isinstance(output.pooler_output, Tensor))}
+
+
+def _on_each_frame(encoding: AimConfig) -> Hashable:
+    """All that decides a frame's features. Which frames are taken is known apart, by their indices."""
+    return replace(encoding, frames=None).key(Stage.ENCODER)

@@ -7,14 +7,12 @@ import torch
 from torch import Tensor
 
 from aim_tune.data import Item
-from aim_tune.evaluate.outcomes import Answer
 from aim_tune.evaluate.prompts import Prompts
-from analytic.errors import InputError
+from aim_tune.results.holdout import Answer
 
 LEAST_TOKENS = 64
 UNREDUCED_TOKENS = 2048
 REASONING_TOKENS = 8192
-MOST_TOKENS = 131_072
 
 # An answer is in a loop when its last tokens, at least this many, are one phrase said at least this often.
 _LOOP_TOKENS, _LOOP_REPEATS = 128, 4
@@ -26,10 +24,6 @@ class AnswerLengths:
     prompts: Prompts
     max_new_tokens: int | None
     """The user's limit for every answer. Without one, it fits each item's label and unreduced answer."""
-
-    def __post_init__(self) -> None:
-        if self.max_new_tokens is not None and not 1 <= self.max_new_tokens <= MOST_TOKENS:
-            raise InputError(f"`max_new_tokens` must be from 1 to {MOST_TOKENS:,}, not {self.max_new_tokens}.")
 
     def least(self, item: Item) -> int:
         """No answer is cut before this many tokens, even one that repeats itself."""

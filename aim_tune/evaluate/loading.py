@@ -23,8 +23,6 @@ def best_device() -> torch.device:
 def choose_dtype(name: str | None) -> str:
     """Sixteen bits, as servers use, unless this CPU would have to emulate them."""
     if name is not None:
-        if name not in DTYPES:
-            raise InputError(f"--dtype must be one of {', '.join(DTYPES)}, not {name!r}.")
         return name
     if best_device().type == "cuda":
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"

@@ -10,20 +10,20 @@ import numpy as np
 
 from aim_tune.config import AimConfig
 from aim_tune.data import Item
-from aim_tune.evaluate.crew import Crew
 from aim_tune.evaluate.evaluator import Evaluator
-from aim_tune.evaluate.ledger import Entry, Ledger
 from aim_tune.evaluate.lengths import AnswerLengths
-from aim_tune.evaluate.outcomes import Answer, Floats, Judge
+from aim_tune.evaluate.measurement_cache import Entry, MeasurementCache
+from aim_tune.evaluate.outcomes import Floats, Judge
+from aim_tune.evaluate.process_group import ProcessGroup
 from aim_tune.evaluate.trace import trace_tokens
-from aim_tune.search.holdout import TokenMap
+from aim_tune.results.holdout import Answer, TokenMap
 
 Progress = Callable[[str, int, int], None]
 """Told the name of a step, how much of it is done, and its size."""
 
 
 class OutOfTime(Exception):
-    """The deadline has passed. All that was measured before it is in the ledger."""
+    """The deadline has passed. All that was measured before it is in the measurement cache."""
 
 
 def block_items(prompt_tokens: float) -> int:
@@ -39,12 +39,12 @@ class Measurements:
         lengths: AnswerLengths,
         load: Callable[[], Evaluator],
         block: int,
-        ledger: Ledger,
+        cache: MeasurementCache,
         progress: Progress | None = None,
     ) -> None:
-        self.items, self.unreduced, self.block, self.ledger = items, unreduced, block, ledger
+        self.items, self.unreduced, self.block, self.cache = items, unreduced, block, cache
         self.progress = progress or (lambda *_: None)
-        self.lengths, self.crew = lengths, Crew()
+        self.lengths, self.processes = lengths, ProcessGroup()
         self.deadline = float("inf")
         self._load = load
         self._judges: dict[int, Judge] = {}
@@ -76,7 +76,7 @@ class Measurements:
             return {config: [[asdict(each) for each in maps] for maps in traced]}
 
         self._fill("maps", places, [config], trace, "Mapping the tokens that survive")
-        return [[TokenMap(**each) for each in self.ledger.of("maps", config)[place]] for place in places]
+        return [[TokenMap(**each) for each in self.cache.of("maps", config)[place]] for place in places]
 
     def measured(self, kind: str, places: Sequence[int], configs: Sequence[AimConfig]) -> int:
         """How many of the first `places` every one of `configs` has."""
@@ -84,7 +84,7 @@ class Measurements:
         return next((n for n, place in enumerate(places) if any(place not in each for each in stored)), len(places))
 
     def _stored(self, kind: str, configs: Sequence[AimConfig]) -> list[dict[int, Any]]:
-        return [self.ledger.of(kind, config) for config in configs]
+        return [self.cache.of(kind, config) for config in configs]
 
     def _fill(
         self,
@@ -96,26 +96,26 @@ class Measurements:
     ) -> None:
         stored = dict(zip(configs, self._stored(kind, configs), strict=True))
         # A block always falls to the same process, which then has its features.
-        queues: list[list[tuple[list[int], list[AimConfig]]]] = [[] for _ in range(self.crew.size)]
+        queues: list[list[tuple[list[int], list[AimConfig]]]] = [[] for _ in range(self.processes.size)]
         for number, start in enumerate(range(0, len(places), self.block)):
             block = list(places[start : start + self.block])
             if missing := [config for config, have in stored.items() if any(place not in have for place in block)]:
-                queues[number % self.crew.size].append((block, missing))
+                queues[number % self.processes.size].append((block, missing))
 
         def own_share(wave: int) -> list[Entry]:
             return [
                 {"kind": kind, "config": config.to_dict(), "items": block, "values": values}
-                for block, missing in queues[self.crew.rank][wave : wave + 1]
+                for block, missing in queues[self.processes.rank][wave : wave + 1]
                 for config, values in compute(block, missing).items()
             ]
 
         waves = max(map(len, queues))
         for wave in range(waves):
-            if self.crew.from_leader(lambda: time.monotonic() > self.deadline):
+            if self.processes.from_leader(lambda: time.monotonic() > self.deadline):
                 raise OutOfTime
             self.progress(step, wave, waves)
-            entries = [entry for share in self.crew.gather(partial(own_share, wave)) for entry in share]
-            self.crew.gather(partial(self.ledger.record, entries))
+            entries = [entry for share in self.processes.gather(partial(own_share, wave)) for entry in share]
+            self.processes.gather(partial(self.cache.record, entries))
             self.progress(step, wave + 1, waves)
 
     def _generate(self, block: list[int], configs: list[AimConfig]) -> dict[AimConfig, list[Any]]:
@@ -125,7 +125,7 @@ class Measurements:
             unreduced = self.evaluator.generate(items, self.unreduced)
             values[self.unreduced] = [vars(answer) for answer in unreduced]
         else:
-            unreduced = [Answer(**self.ledger.of("answer", self.unreduced)[place]) for place in block]
+            unreduced = [Answer(**self.cache.of("answer", self.unreduced)[place]) for place in block]
         for config in (config for config in configs if config != self.unreduced):
             answers = self.evaluator.generate(items, config, unreduced)
             values[config] = [{"text": answer.text, "cut": answer.cut} for answer in answers]
@@ -135,8 +135,8 @@ class Measurements:
         items, judges = [self.items[place] for place in block], [self._judge(place) for place in block]
         outcomes = {config: [judge.unreduced() for judge in judges] for config in configs if config == self.unreduced}
         reduced = [config for config in configs if config != self.unreduced]
-        for view in dict.fromkeys(config.preprocessing for config in reduced):
-            group = [config for config in reduced if config.preprocessing == view]
+        for encoding in dict.fromkeys(config.encoding for config in reduced):
+            group = [config for config in reduced if config.encoding == encoding]
             outcomes |= zip(
                 group, map(list, zip(*self.evaluator.force(items, judges, group), strict=True)), strict=True
             )
@@ -144,6 +144,6 @@ class Measurements:
 
     def _judge(self, place: int) -> Judge:
         if place not in self._judges:
-            answer = Answer(**self.ledger.of("answer", self.unreduced)[place])
+            answer = Answer(**self.cache.of("answer", self.unreduced)[place])
             self._judges[place] = Judge(self.items[place], answer, self.evaluator.decode)
         return self._judges[place]

@@ -9,7 +9,6 @@ Prose and reasoning go on differently after any change, so there a changed token
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
@@ -17,23 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aim_tune.data import Item
+from aim_tune.results.holdout import Answer
 
 Floats = NDArray[np.float64]
 
 ALTERNATIVES = 10
 _WORTH_READING = 1e-3
 """The probability under which a variant counts only for its share."""
-
-
-@dataclass(frozen=True)
-class Answer:
-    """What `generate()` gave, with the likeliest tokens at each step. The first of those is the one that it took."""
-
-    text: str
-    cut: bool = False
-    """It was stopped before its end token."""
-    tokens: list[list[int]] = field(default_factory=list)
-    probabilities: list[list[float]] = field(default_factory=list)
 
 
 class Outcome(NamedTuple):

@@ -55,30 +55,32 @@ class Prompts:
             self._frames[video, count] = sampled_frames(self.processor, video, count)
         return self._frames[video, count]
 
-    def request(self, item: Item, view: AimConfig, text_tokens: int | None = None) -> Request:
+    def request(self, item: Item, preprocessing: AimConfig, text_tokens: int | None = None) -> Request:
         visuals = [
-            Visual(each.width, each.height, len(self.frames(each, view.frames)) if each.kind == "video" else None)
+            Visual(
+                each.width, each.height, len(self.frames(each, preprocessing.frames)) if each.kind == "video" else None
+            )
             for each in item.media
         ]
         text_tokens = text_tokens or len(self.unexpanded(item, with_media=False))
-        return request_for(self.shape, visuals, text_tokens, view.image_size)
+        return request_for(self.shape, visuals, text_tokens, preprocessing.image_size)
 
-    def tokens(self, item: Item, view: AimConfig) -> int:
-        return self.request(item, view).tokens
+    def tokens(self, item: Item, preprocessing: AimConfig) -> int:
+        return self.request(item, preprocessing).tokens
 
-    def check(self, items: Sequence[Item], view: AimConfig) -> None:
+    def check(self, items: Sequence[Item], preprocessing: AimConfig) -> None:
         """Refuse the items that the model cannot be asked, all in one go."""
-        problems = [f"row {item.row}: {problem}" for item in items if (problem := self._problem(item, view))]
+        problems = [f"row {item.row}: {problem}" for item in items if (problem := self._problem(item, preprocessing))]
         if problems:
             more = [f"and {len(problems) - 20} more"] if len(problems) > 20 else []
             raise InputError("\n  ".join(["Some items do not suit this model:", *problems[:20], *more]))
 
-    def _problem(self, item: Item, view: AimConfig) -> str | None:
+    def _problem(self, item: Item, preprocessing: AimConfig) -> str | None:
         texts = [part for message in item.messages for part in message.parts if isinstance(part, str)]
         if found := sorted(token for token in self.placeholders if any(token in text for text in texts)):
             return f"its text holds the model's media placeholder {found[0]}"
         try:
-            tokens = self.tokens(item, view)
+            tokens = self.tokens(item, preprocessing)
         except TemplateError as error:
             return f"the model's chat template refuses its messages ({error})"
         context = self.shape.decoder.context_tokens

@@ -7,9 +7,9 @@ from typing import Self
 from aim_tune.config import AimConfig
 from aim_tune.data import Slice
 from aim_tune.evaluate.evaluator import Evaluator
-from aim_tune.evaluate.ledger import Ledger
 from aim_tune.evaluate.lengths import AnswerLengths
 from aim_tune.evaluate.loading import choose_dtype, load_model, load_processor
+from aim_tune.evaluate.measurement_cache import MeasurementCache
 from aim_tune.evaluate.measurements import Measurements, Progress, block_items
 from aim_tune.evaluate.prompts import Prompts
 from aim_tune.model_files import ModelFiles
@@ -45,12 +45,14 @@ class Subject:
         prompts.check(data.items, unreduced)
         return cls(files, data, unreduced, choose_dtype(dtype), prompts, AnswerLengths(prompts, max_new_tokens))
 
-    def requests(self, view: AimConfig, text_tokens: int | None = None) -> list[Request]:
-        return [self.prompts.request(item, view, text_tokens) for item in self.data.items]
+    def requests(self, preprocessing: AimConfig, text_tokens: int | None = None) -> list[Request]:
+        return [self.prompts.request(item, preprocessing, text_tokens) for item in self.data.items]
 
-    def measurements(self, ledger: Ledger | None = None, progress: Progress | None = None) -> Measurements:
+    def measurements(self, cache: MeasurementCache | None = None, progress: Progress | None = None) -> Measurements:
         def load() -> Evaluator:
             return Evaluator(load_model(self.files, self.dtype), self.lengths, self.files.revision or self.files.source)
 
         block = block_items(mean(self.prompts.tokens(item, self.unreduced) for item in self.data.items))
-        return Measurements(self.data.items, self.unreduced, self.lengths, load, block, ledger or Ledger(), progress)
+        return Measurements(
+            self.data.items, self.unreduced, self.lengths, load, block, cache or MeasurementCache(), progress
+        )

@@ -9,8 +9,8 @@ from aim_tune.data import Item
 from aim_tune.evaluate.evaluator import Evaluator
 from aim_tune.evaluate.prefix_cache import PrefixCache
 from aim_tune.inputs import takes_video
+from aim_tune.results.holdout import TokenMap
 from aim_tune.runtime.tokens import Tokens, merge_frames
-from aim_tune.search.holdout import TokenMap
 from analytic.families.family import Numbers
 from analytic.geometry import Visual, token_grids
 from analytic.tiling import AnyRes
@@ -35,7 +35,7 @@ def trace_tokens(evaluator: Evaluator, item: Item, config: AimConfig) -> list[To
     """Maps of the item's only image, or of a few frames of its only video."""
     prompts, (media,), watcher = evaluator.prompts, item.media, _Watcher()
     with watcher.apply(evaluator.model, config):
-        evaluator.model.base_model(**evaluator.features.batch([item], config.preprocessing), use_cache=False)
+        evaluator.model.base_model(**evaluator.features.batch([item], config.encoding), use_cache=False)
     reducible = np.flatnonzero(watcher.frames >= 0)
     last_layer = np.bincount(torch.cat(watcher.layers).numpy(), minlength=len(watcher.frames))
 

@@ -7,8 +7,8 @@ that it was measured with.
 from collections.abc import Sequence
 
 from aim_tune.data import Media
-from aim_tune.export.target import Order
-from aim_tune.search.holdout import load_holdout
+from aim_tune.export.target import ExportJob
+from aim_tune.results.holdout import load_holdout
 from analytic.errors import InputError
 from analytic.geometry import Visual, request_for
 from analytic.tiling import NativeResolution
@@ -17,23 +17,23 @@ from analytic.tiling.native import native_grid
 INSTEAD = "Export with --target vllm or transformers, which resize as the tuner does."
 
 
-def native_scheme(order: Order) -> NativeResolution:
-    scheme = order.run.costing.shape.preprocessing
+def native_scheme(job: ExportJob) -> NativeResolution:
+    scheme = job.run.costing.shape.preprocessing
     if not isinstance(scheme, NativeResolution):
         raise InputError(
-            f"{order.manifest.target} has flags for the input size of Qwen-VL models only, and this one is "
-            f"{order.manifest.model_type}. {INSTEAD}"
+            f"{job.manifest.target} has flags for the input size of Qwen-VL models only, and this one is "
+            f"{job.manifest.model_type}. {INSTEAD}"
         )
     return scheme
 
 
-def held_out(order: Order, kind: str) -> list[Media]:
-    return [media for item in load_holdout(order.run_folder).items for media in item.media if media.kind == kind]
+def held_out(job: ExportJob, kind: str) -> list[Media]:
+    return [media for item in load_holdout(job.run_folder).items for media in item.media if media.kind == kind]
 
 
-def most_pixels(order: Order, media: Sequence[Media], cell_pixels: int, area: tuple[int, int]) -> int:
+def most_pixels(job: ExportJob, media: Sequence[Media], cell_pixels: int, area: tuple[int, int]) -> int:
     """The limit for a server that scales `media` to whole cells within `area`, which is the model's own."""
-    shape, config = order.run.costing.shape, order.manifest.config
+    shape, config = job.run.costing.shape, job.manifest.config
     if config.image_size is None:
         return area[1]
     visuals = {Visual(each.width, each.height, config.frames if each.kind == "video" else None) for each in media}
@@ -48,6 +48,6 @@ def most_pixels(order: Order, media: Sequence[Media], cell_pixels: int, area: tu
         if all(served(visual, limit) == frames for visual, frames in measured.items()):
             return limit
     raise InputError(
-        f"{order.manifest.target} limits an image's area, and for this data's mix of shapes no such limit gives the "
+        f"{job.manifest.target} limits an image's area, and for this data's mix of shapes no such limit gives the "
         f"tokens that a longest side of {config.image_size} px was measured with. {INSTEAD}"
     )

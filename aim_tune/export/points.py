@@ -3,12 +3,12 @@
 import shlex
 from pathlib import Path
 
-from aim_tune.search.budget import NothingFits
-from aim_tune.search.certify import certified
-from aim_tune.search.choice import best_fitting, select
-from aim_tune.search.result import Point, Result
-from analytic.errors import InputError
-from analytic.steps.prune import CUSTOM_RANKER
+from aim_tune.results.budget import NothingFits
+from aim_tune.results.certify import certified
+from aim_tune.results.choice import best_fitting, select
+from aim_tune.results.result import Point, Result
+from analytic.deployment import TARGETS as SEARCH_TARGETS
+from analytic.errors import InputError, one_of
 
 TARGETS = ("transformers", "vllm", "sglang", "llama.cpp")
 
@@ -26,18 +26,15 @@ def load_measured(folder: Path) -> Result:
 
 
 def point_for(run: Result, folder: Path, target: str) -> Point:
-    if target not in TARGETS:
-        raise InputError(f"--target must be one of {', '.join(TARGETS)}, not {target!r}.")
-    config = run.chosen.config
-    if target == "transformers":
-        if config.l1 is not None and config.ranker == CUSTOM_RANKER:
-            raise InputError("This setting ranks with your own function, which no export holds. Serve it with `apply`.")
-    elif target == "vllm":
-        if config.l1 is not None:
-            raise InputError(f"The run chose {config}, and vLLM cannot prune between layers. {_offer(run, folder)}")
-    elif config.reduces:
-        return _input_only(run, target)
-    return run.chosen
+    config, target = run.chosen.config, one_of("target", target, TARGETS)
+    if config.lacks_function:
+        raise InputError("This setting ranks with your own function, which no export holds. Serve it with apply().")
+    if config.runs_on(target):
+        return run.chosen
+    if target in SEARCH_TARGETS:
+        action = next(step.action for step in config.steps_on() if target not in step.targets)
+        raise InputError(f"The run chose {config}, and vLLM cannot {action}. {_offer(run, folder)}")
+    return _input_only(run, target)
 
 
 def _offer(run: Result, folder: Path) -> str:
@@ -54,7 +51,7 @@ def _offer(run: Result, folder: Path) -> str:
 
 
 def _input_only(run: Result, target: str) -> Point:
-    eligible = [point for point in run.trials if not point.config.reduces]
+    eligible = [point for point in run.trials if point.config.runs_on(target)]
     try:
         eligible = best_fitting(eligible, run.costing, run.budget)
         if run.budget.max_drop is not None:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from aim_tune.export.manifest import Manifest
-from aim_tune.search.result import Result
+from aim_tune.results.result import Result
 
 LOOPBACK = ("--host", "127.0.0.1")
 
 
 @dataclass(frozen=True)
-class Order:
+class ExportJob:
     """One setting of a run, to be written into `folder`."""
 
     run: Result

@@ -9,8 +9,8 @@ import json
 from aim_tune.export.bundle import bundle, flat_name, requirements
 from aim_tune.export.manifest import MANIFEST
 from aim_tune.export.plugin.server import architecture, required_options
-from aim_tune.export.target import LOOPBACK, Order, Package
-from aim_tune.search.holdout import load_holdout
+from aim_tune.export.target import LOOPBACK, ExportJob, Package
+from aim_tune.results.holdout import load_holdout
 from analytic.errors import InputError
 from analytic.families import VLLM_FAMILIES
 
@@ -59,9 +59,9 @@ Model = merging_model(Manifest.load(Path(__file__).with_name("{manifest}")))
 """
 
 
-def pack(order: Order) -> Package:
-    manifest = order.manifest
-    _check(order)
+def pack(job: ExportJob) -> Package:
+    manifest = job.manifest
+    _check(job)
     package = manifest.id.replace("-", "_vllm_")
     names = {"package": package, "architecture": architecture(manifest), "manifest": MANIFEST}
     code = bundle(_MODEL) | {
@@ -79,22 +79,22 @@ def pack(order: Order) -> Package:
     options = {"hf_overrides": {"architectures": [architecture(manifest)]}, **required_options(manifest)}
     return Package(
         serve=[
-            *("vllm", "serve", *order.model_words(), *order.dtype_words()),
+            *("vllm", "serve", *job.model_words(), *job.dtype_words()),
             *(word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", json.dumps(value))),
             *("--chat-template-content-format", "openai"),
             *("--fingerprint-mode", "custom", "--fingerprint-value", manifest.id, *LOOPBACK),
         ],
-        install=["pip", "install", str(order.folder)],
+        install=["pip", "install", str(job.folder)],
         files={"pyproject.toml": project} | {f"{package}/{name}": text for name, text in code.items()},
     )
 
 
-def _check(order: Order) -> None:
+def _check(job: ExportJob) -> None:
     """Refuse what vLLM would show the model differently from the tuner."""
-    model_type, instead = order.manifest.model_type, "Export with --target transformers."
+    model_type, instead = job.manifest.model_type, "Export with --target transformers."
     if model_type not in VLLM_FAMILIES:
         raise InputError(f"The vLLM plugin runs {', '.join(VLLM_FAMILIES)}, and this model is {model_type}. {instead}")
-    kinds = [[media.kind for media in item.media] for item in load_holdout(order.run_folder).items]
+    kinds = [[media.kind for media in item.media] for item in load_holdout(job.run_folder).items]
     if not VLLM_FAMILIES[model_type].video and any("video" in each for each in kinds):
         raise InputError(f"The run was measured on videos, and vLLM takes none for {model_type} models. {instead}")
     if not VLLM_FAMILIES[model_type].several_images and any(each.count("image") > 1 for each in kinds):

@@ -8,14 +8,14 @@ from pathlib import Path
 from aim_tune.export import llama_cpp, sglang, transformers_folder, vllm_plugin
 from aim_tune.export.manifest import MANIFEST, Manifest, file_digest
 from aim_tune.export.points import load_measured, point_for
-from aim_tune.export.target import Order, Package
+from aim_tune.export.target import ExportJob, Package
 from aim_tune.files import write_whole
 from aim_tune.model_files import tuned_model
-from aim_tune.search.result import Point, Result, baseline_name, folder_of
+from aim_tune.results.result import Point, Result, baseline_name, folder_of
 from analytic.errors import InputError
 
 SCRIPT = "serve.sh"
-PACKERS: dict[str, Callable[[Order], Package]] = {
+PACKERS: dict[str, Callable[[ExportJob], Package]] = {
     "transformers": transformers_folder.pack,
     "vllm": vllm_plugin.pack,
     "sglang": sglang.pack,
@@ -48,7 +48,7 @@ def export_run(
     model_folder = _model_folder(run, run_folder, model)
     manifest = _manifest(run, point, target, model_folder)
     folder = Path(out or run_folder / f"{target}-{manifest.id}").resolve()
-    package = PACKERS[target](Order(run, run_folder, manifest, model_folder, folder))
+    package = PACKERS[target](ExportJob(run, run_folder, manifest, model_folder, folder))
 
     _check_free(folder, manifest)
     # The manifest goes first: it marks the folder as ours, so an interrupted export can be repeated.

@@ -17,8 +17,8 @@ from aim_tune.evaluate.loading import choose_dtype, end_tokens, load_model, load
 from aim_tune.export.points import load_measured
 from aim_tune.inputs import prepare
 from aim_tune.model_files import ModelFiles, read_model, tuned_model
+from aim_tune.results.result import folder_of
 from aim_tune.runtime.patch import apply
-from aim_tune.search.result import folder_of
 from analytic.errors import InputError
 
 _MAX_NEW_TOKENS = 1024

@@ -12,17 +12,17 @@ from matplotlib.figure import Figure
 
 from aim_tune.report import wording
 from aim_tune.report.pictures import data_url, mapped_items, thumbnails
-from aim_tune.search.budget import COSTS, NothingFits
-from aim_tune.search.choice import select
-from aim_tune.search.holdout import Holdout
-from aim_tune.search.result import Point, Result
+from aim_tune.results.budget import COSTS, NothingFits
+from aim_tune.results.choice import select
+from aim_tune.results.holdout import Holdout
+from aim_tune.results.result import Point, Result
 
 TIME_PARTS = ("vision encoder", "merging", "ranking", "LLM prefill", "decoding")
 _BUDGET_FIELDS = {"ttft_ms": "ttft_ms", "prefill_ms": "ms", "llm_tflops": "tflops", "memory_gb": "memory_gb"}
 
 
 @dataclass(frozen=True)
-class Step:
+class SliderStop:
     """What is chosen from the budget `limit` upwards, until the next step."""
 
     limit: float
@@ -36,7 +36,7 @@ def page_html(run: Result, figure: Figure, plot_png: bytes, holdout: Holdout | N
 
     def spot(point: Point) -> tuple[float, float]:
         """In percent of the plot, from its top left."""
-        x, y = to_page.transform((getattr(point, axis), getattr(point, run.measure)))
+        x, y = to_page.transform((getattr(point, axis), getattr(point.estimate, run.measure)))
         return round(100 * x, 2), round(100 * (1 - y), 2)
 
     script = files("aim_tune.report").joinpath("page.js").read_text(encoding="utf-8")
@@ -57,7 +57,6 @@ def page_html(run: Result, figure: Figure, plot_png: bytes, holdout: Holdout | N
         frame=axes.get_position(),
         scale=scale,
         spot=spot,
-        stored={point.config: point for point in run.trials},
         steps=budget_steps(run),
         time_parts=time_parts,
         layer_grid=layer_grid(run),
@@ -68,16 +67,16 @@ def page_html(run: Result, figure: Figure, plot_png: bytes, holdout: Holdout | N
     )
 
 
-def budget_steps(run: Result) -> list[Step]:
+def budget_steps(run: Result) -> list[SliderStop]:
     """The slider's answers, each from `select` with the run's limit on its axis replaced."""
-    axis, steps = run.budget.axis, list[Step]()
+    axis, steps = run.budget.axis, list[SliderStop]()
     contenders = [point for point in (*run.trials, run.chosen) if point.finalist or point.label or point is run.chosen]
     budget = replace(run.budget, fraction=None) if axis == "llm_tflops" else run.budget
     for limit in sorted({getattr(point, axis) for point in contenders}):
         with suppress(NothingFits):
             again = select(run, replace(budget, **{_BUDGET_FIELDS[axis]: limit}), keep_limits=False)
             if not steps or again.chosen.config != steps[-1].run.chosen.config:
-                steps.append(Step(limit, again))
+                steps.append(SliderStop(limit, again))
     return steps
 
 
@@ -90,7 +89,7 @@ def layer_grid(run: Result) -> dict[str, Any]:
     """The best setting that was run with each l1 and l2."""
     pruning = [point for point in run.trials if point.config.l1 is not None]
     cells = {(point.config.l1, point.config.l2): point for point in sorted(pruning, key=lambda point: -point.loss)}
-    scores = [getattr(point, run.measure) for point in cells.values()]
+    scores = [getattr(point.estimate, run.measure) for point in cells.values()]
     return {
         "cells": cells,
         "l1": sorted({l1 or 0 for l1, _ in cells}),

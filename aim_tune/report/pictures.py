@@ -8,8 +8,8 @@ from PIL import Image, ImageOps
 
 from aim_tune.config import AimConfig
 from aim_tune.data import Item, Media, load_frames_at, load_image
-from aim_tune.search.holdout import Holdout, TokenMap
-from aim_tune.search.result import Result
+from aim_tune.results.holdout import Holdout, TokenMap
+from aim_tune.results.result import Result
 
 MOST_THUMBNAILS = 48
 _THUMBNAIL_PIXELS, _MAP_PIXELS = 144, 448

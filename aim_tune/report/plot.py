@@ -13,9 +13,9 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from aim_tune.report.labels import place_labels
 from aim_tune.report.wording import setting_name
-from aim_tune.search.budget import COSTS
-from aim_tune.search.choice import front_of
-from aim_tune.search.result import Point, Result
+from aim_tune.results.budget import COSTS
+from aim_tune.results.choice import front_of
+from aim_tune.results.result import Point, Result
 from analytic.errors import InputError
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Each run has a marker of its own as well.
@@ -74,13 +74,13 @@ def render(figure: Figure, kind: str = "png") -> bytes:
 
 
 def _draw_run(axes: Any, run: Result, axis: str, look: dict[str, str], name: str, alone: bool) -> list[Label]:
-    # The trials hold the estimates, on which the front lies. Holdout scores are drawn apart, with their intervals.
+    # The front lies on the estimates. Holdout scores are drawn apart, with their intervals.
     stored = {point.config: point for point in run.trials}
     chosen, baseline, front = stored[run.chosen.config], stored[run.baseline.config], front_of(run.trials, axis)
     colour = look["color"]
 
     def xy(*points: Point) -> tuple[list[float], list[float]]:
-        return [getattr(point, axis) for point in points], [getattr(point, run.measure) for point in points]
+        return [getattr(point, axis) for point in points], [getattr(point.estimate, run.measure) for point in points]
 
     def mark(points: Sequence[Point], label: str, **style: Any) -> None:
         axes.plot(*xy(*points), **{"linestyle": ""} | style, label=label, gid="marked")
@@ -113,7 +113,7 @@ def _draw_run(axes: Any, run: Result, axis: str, look: dict[str, str], name: str
 
     def label(point: Point) -> Label:
         short = setting_name(run, point).replace(" ranker", "").replace(", l1 ", "\nlayers ").replace(", l2 ", "–")
-        return point.label or short, getattr(point, axis), getattr(point, run.measure)
+        return point.label or short, getattr(point, axis), getattr(point.estimate, run.measure)
 
     named = {point.config: point for point in ([chosen, *front, *rivals] if alone else [chosen])}
     return [label(point) for point in named.values() if point is not baseline]

@@ -1,7 +1,5 @@
 """The files of a run folder that are made from its result."""
 
-import csv
-import io
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -9,13 +7,12 @@ from pathlib import Path
 from aim_tune.files import write_together
 from aim_tune.report.page import page_html
 from aim_tune.report.plot import draw_fronts, render
-from aim_tune.search.folder import HOLDOUT, claimed
-from aim_tune.search.holdout import Holdout, Stored, embeds_media, load_holdout, read_stored, without_embedded_media
-from aim_tune.search.result import Point, Result
+from aim_tune.results.folder import HOLDOUT, claimed
+from aim_tune.results.holdout import Holdout, Stored, embeds_media, load_holdout, read_stored, without_embedded_media
+from aim_tune.results.result import Result
 from analytic.errors import InputError
 
 PAGE = "report.html"
-_COSTS = ("llm_tflops", "roofline_ms", "prefill_ms", "vision_tflops", "ttft_ms", "kv_cache_gb", "memory_gb")
 
 
 def write_run(run: Result, folder: Path, held_out: Stored | None, pictured: Holdout | None, images: bool) -> None:
@@ -25,7 +22,7 @@ def write_run(run: Result, folder: Path, held_out: Stored | None, pictured: Hold
     page, plot = page_and_plot(run, pictured if images else None)
     files: dict[str, str | bytes | None] = {
         HOLDOUT: json.dumps(held_out) if held_out else None,
-        "trials.csv": _trials_csv(run),
+        "trials.csv": run.trials_table().to_csv(index=False),  # numbers and our own words, so no formulas
         "pareto.png": plot,
         PAGE: page,
         "aim_config.json": None if run.nothing_fits else run.chosen.config.to_json(),
@@ -51,27 +48,3 @@ def write_copy(run: Result, folder: Path, origin: Path | None = None, images: bo
                 pictured = load_holdout(origin)
                 held_out = pictured.stored()  # with the media where they are now
         write_run(run, folder, held_out, pictured, images)
-
-
-def _trials_csv(run: Result) -> str:
-    """Every cell is a number or one of our own words, so none can be a formula."""
-    on_front = {point.config for point in run.front}
-
-    def row(point: Point) -> dict[str, object]:
-        change = run.change(point)
-        return {
-            **point.config.to_dict(),
-            "alternative": point.label,
-            "chosen": point.config == run.chosen.config and not run.nothing_fits,
-            "on_front": point.config in on_front,
-            **{key: getattr(point, key) for key in (*_COSTS, "accuracy", "agreement", "basis", "loss")},
-            **{f"search_{key}": getattr(point.search, key, None) for key in ("items", "accuracy", "agreement")},
-            **{f"holdout_{key}": getattr(point.holdout, key, None) for key in ("items", "accuracy", "agreement")},
-            **{f"holdout_change_{key}": getattr(change, key, None) for key in ("low", "high", "bound")},
-        }
-
-    rows, file = [row(point) for point in run.trials], io.StringIO()
-    writer = csv.DictWriter(file, list(rows[0]))
-    writer.writeheader()
-    writer.writerows(rows)
-    return file.getvalue()

@@ -7,7 +7,7 @@ from rich.table import Table
 
 from aim_tune.config import AimConfig
 from aim_tune.report import wording
-from aim_tune.search.result import Comparison, Result
+from aim_tune.results.result import Comparison, Result
 from aim_tune.text import printable
 
 _SHOWN_ROWS = 8

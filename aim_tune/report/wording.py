@@ -2,14 +2,13 @@
 
 import math
 import re
-from dataclasses import replace
 from pathlib import PureWindowsPath
 
-from aim_tune.evaluate.paired import is_near_chance, items_to_prove
-from aim_tune.search.budget import COSTS, strain
-from aim_tune.search.certify import in_test_order, worst_drop
-from aim_tune.search.result import CategoryScore, Comparison, Interval, Point, Result, baseline_name
-from aim_tune.search.split import slice_items_for
+from aim_tune.config import AimConfig
+from aim_tune.results.budget import COSTS, budget_used
+from aim_tune.results.certify import in_test_order, worst_drop
+from aim_tune.results.paired import MOST_SEARCH_ITEMS, is_near_chance, items_to_prove
+from aim_tune.results.result import CategoryScore, Comparison, Interval, Point, Result, baseline_name
 
 USEFUL_POINTS = 2.0
 """The loss that a slice should be able to rule out, when the user has not given a --max-drop."""
@@ -31,9 +30,8 @@ def interval_text(change: Interval) -> str:
 
 def setting_name(run: Result, point: Point) -> str:
     """The setting, without the frames and image size that it shares with the unreduced model."""
-    config, unreduced = point.config, run.baseline.config
-    own = {knob: None for knob in ("frames", "image_size") if getattr(config, knob) == getattr(unreduced, knob)}
-    return str(replace(config, **own))  # type: ignore[arg-type]
+    shared = set(point.config.preprocessing.key()) & set(run.baseline.config.key())
+    return str(AimConfig(**dict(pair for pair in point.config.key() if pair not in shared)))
 
 
 def budget_text(run: Result) -> str:
@@ -113,7 +111,7 @@ def front_rows(run: Result, step: int = 1) -> list[tuple[str, ...]]:
     limits, axis = run.costing.limits(run.budget), run.budget.axis
 
     def row(point: Point) -> tuple[str, ...]:
-        mark = ">" if point.config == run.chosen.config else "" if strain(vars(point), limits) <= 1 else "x"
+        mark = ">" if point.config == run.chosen.config else "" if budget_used(vars(point), limits) <= 1 else "x"
         name = setting_name(run, point) + (f" ({point.label})" if point.label else "")
         cells = (mark, name, f"{getattr(point, axis):.4g}", f"{getattr(point, run.measure):.1f}")
         if run.evidence == "published":
@@ -174,7 +172,7 @@ def _evidence_notes(run: Result) -> list[str]:
     point, wanted = run.chosen, USEFUL_POINTS
     if run.budget.max_drop is not None:  # the test that ended the sequence
         wanted, limits = run.budget.max_drop, run.costing.limits(run.budget)
-        order = in_test_order(run, [each for each in run.trials if strain(vars(each), limits) <= 1])
+        order = in_test_order(run, [each for each in run.trials if budget_used(vars(each), limits) <= 1])
         if not (failed := [each for each in order if worst_drop(run, each) > wanted]):
             return []
         if (point := failed[0]).holdout is None:
@@ -186,7 +184,7 @@ def _evidence_notes(run: Result) -> list[str]:
     note += f"more than {wanted:g} points."
     needed = items_to_prove(wanted, change, point.holdout.items)
     items = run.provenance.get("search_items", 0) + point.holdout.items
-    if needed and (total := _rounded(slice_items_for(needed))) > items:
+    if needed and (total := _rounded(needed + min(needed, MOST_SEARCH_ITEMS))) > items:
         note += f" If it loses what was measured, showing that would take about {total:,} items."
     return [note]
 

@@ -1,1 +1,1 @@
-"""From a budget to a choice: the space, the study, the race, the holdout and the front."""
+"""Find the best settings within a budget: the space, the study, successive halving and the holdout."""

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +11,13 @@ from aim_tune.data import Media
 from aim_tune.evaluate.compare import compare, percent
 from aim_tune.evaluate.measurements import Measurements, OutOfTime
 from aim_tune.evaluate.outcomes import Floats, Outcome
-from aim_tune.search.budget import Budget
-from aim_tune.search.choice import best_fitting, front_of
-from aim_tune.search.costing import Costing
+from aim_tune.results.budget import Budget
+from aim_tune.results.choice import best_fitting, front_of
+from aim_tune.results.costing import Costing
+from aim_tune.results.holdout import KEPT_ITEMS, Holdout
+from aim_tune.results.result import Point, Scores, SearchScore
 from aim_tune.search.estimates import Observation, estimate_scores
-from aim_tune.search.holdout import KEPT_ITEMS, Holdout
 from aim_tune.search.race import Race
-from aim_tune.search.result import Point, SearchScore
 
 CONFIRMED_NEIGHBOURS = 2
 MAPPED_ITEMS = 3
@@ -44,8 +43,7 @@ def points_of(race: Race, costing: Costing) -> list[Point]:
         return Point(
             **vars(costs[config]),
             config=config,
-            accuracy=None,
-            agreement=None,
+            estimate=Scores(),
             basis="estimated",
             loss=100 * float(loss),
             finalist=finalist,
@@ -120,22 +118,22 @@ def _contenders(points: list[Point], costing: Costing, budget: Budget) -> list[P
 
 
 def _with_estimates(trials: list[Point]) -> list[Point]:
+    estimates = zip(trials, _estimates(trials, "accuracy"), _estimates(trials, "agreement"), strict=True)
+    return [replace(point, estimate=Scores(accuracy, agreement)) for point, accuracy, agreement in estimates]
+
+
+def _estimates(trials: list[Point], measure: str) -> Sequence[float | None]:
     unreduced, *reduced = trials
-    for measure in ("accuracy", "agreement"):
-        if (whole := getattr(unreduced.holdout, measure)) is None:
-            continue
-        searched, held_out = [], []
-        for point in reduced:
-            if point.search and (own := getattr(point.search, measure)) is not None:
-                searched.append(
-                    Observation(point.loss, own / (getattr(unreduced.search, measure) or 100), point.search.items)
-                )
-            if point.holdout and (own := getattr(point.holdout, measure)) is not None:
-                held_out.append(Observation(point.loss, own, point.holdout.items))
-        scores = estimate_scores([point.loss for point in trials], whole, searched, held_out)
-        estimates: list[dict[str, Any]] = [{measure: round(score, 4)} for score in scores]
-        trials = [replace(point, **estimate) for point, estimate in zip(trials, estimates, strict=True)]
-    return trials
+    if (whole := getattr(unreduced.holdout, measure)) is None:
+        return [None] * len(trials)
+    searched, held_out = [], []
+    for point in reduced:
+        if point.search and (own := getattr(point.search, measure)) is not None:
+            share = own / (getattr(unreduced.search, measure) or 100)
+            searched.append(Observation(point.loss, share, point.search.items))
+        if point.holdout and (own := getattr(point.holdout, measure)) is not None:
+            held_out.append(Observation(point.loss, own, point.holdout.items))
+    return estimate_scores([point.loss for point in trials], whole, searched, held_out)
 
 
 def with_maps(holdout: Holdout, places: Sequence[int], measurements: Measurements, config: AimConfig) -> Holdout:

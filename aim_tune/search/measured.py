@@ -11,20 +11,20 @@ from typing import Any
 import optuna
 
 from aim_tune.data.media import joint_digest
-from aim_tune.evaluate.crew import Crew
-from aim_tune.evaluate.ledger import Ledger
 from aim_tune.evaluate.loading import best_device
+from aim_tune.evaluate.measurement_cache import MeasurementCache
 from aim_tune.evaluate.measurements import Measurements, Progress
+from aim_tune.evaluate.process_group import ProcessGroup
 from aim_tune.evaluate.subject import Subject
 from aim_tune.report.run_files import PAGE, write_run
-from aim_tune.search.budget import Budget, NothingFits
-from aim_tune.search.choice import decide, without_choice
-from aim_tune.search.costing import Costing
-from aim_tune.search.folder import LEDGER, SCORING_RULES, claimed
+from aim_tune.results.budget import Budget, NothingFits
+from aim_tune.results.choice import decide, without_choice
+from aim_tune.results.costing import Costing
+from aim_tune.results.folder import MEASUREMENTS, SCORING_RULES, claimed
+from aim_tune.results.result import Result
 from aim_tune.search.live import confirm, points_of, with_maps
 from aim_tune.search.preprocessings import preprocessings_of
 from aim_tune.search.race import TRIALS, Race
-from aim_tune.search.result import Result
 from aim_tune.search.space import Candidate, build_space
 from aim_tune.search.split import split
 from aim_tune.search.study import StudyRecord, open_storage
@@ -59,7 +59,7 @@ def run_search(
     images: bool,
 ) -> Result:
     """`folder_for` makes the run folder's path from a name unique to this command. `span` is start and deadline."""
-    data, crew = subject.data, Crew()
+    data, processes = subject.data, ProcessGroup()
     parts = split(data.items, plan.seed)
     labelled = any(item.answers for item in data.items)
     views = preprocessings_of(subject, plan.other_views and labelled, plan.text_tokens)
@@ -80,14 +80,14 @@ def run_search(
                 held.enter_context(claimed(folder, identity))
             if space:
                 records.append(StudyRecord(open_storage(storage, folder), name, plan.budget.axis, space))
-            return [] if folder is None else Ledger.read(folder / LEDGER)
+            return [] if folder is None else MeasurementCache.read(folder / MEASUREMENTS)
 
         def enter(candidate: Candidate) -> None:
-            crew.from_leader(lambda: records[0].enter(candidate))
+            processes.from_leader(lambda: records[0].enter(candidate))
 
-        ledger = Ledger(folder / LEDGER if folder and crew.leads else None)
-        ledger.recall(crew.from_leader(claim))
-        measurements = subject.measurements(ledger, progress if crew.leads else None)
+        cache = MeasurementCache(folder / MEASUREMENTS if folder and processes.leads else None)
+        cache.recall(processes.from_leader(claim))
+        measurements = subject.measurements(cache, progress if processes.leads else None)
 
         start, deadline = span
         begun = time.monotonic()
@@ -97,7 +97,7 @@ def run_search(
             # A few items cannot tell many settings apart.
             count = plan.trials or min(TRIALS, max(12, 3 * len(parts.search) // 2))
             race.run(space, count, plan.seed, search_deadline, plan.budget.max_drop is None)
-            crew.from_leader(lambda: records[0].close(race))
+            processes.from_leader(lambda: records[0].close(race))
         points = points_of(race, costing)
         searched, search_encoding = time.monotonic(), _encoding_seconds(measurements)
         trials, holdout = confirm(
@@ -147,7 +147,7 @@ def run_search(
         if folder is not None:
             runnable = next(p.config for p in points if p.config.to_dict() == run.chosen.config.to_dict())
             holdout = with_maps(holdout, parts.holdout, measurements, runnable)
-            crew.from_leader(lambda: write_run(run, folder, holdout.stored(), holdout, images))
+            processes.from_leader(lambda: write_run(run, folder, holdout.stored(), holdout, images))
         if run.nothing_fits:
             raise NothingFits(run.nothing_fits + (f" What was measured is in {folder / PAGE}." if folder else ""))
         return run

@@ -1,14 +1,12 @@
 """Plan from the scores that the AIM paper measured (Zhong et al., arXiv 2412.03248v1, Tables 2 to 5)."""
 
 from aim_tune.config import AimConfig
-from aim_tune.search.budget import Budget
-from aim_tune.search.choice import decide
-from aim_tune.search.costing import Costing
-from aim_tune.search.result import Point, Result
-from analytic.cost import Deployment
+from aim_tune.results.choice import decide
+from aim_tune.results.costing import Costing
+from aim_tune.results.result import Point, Result, Scores
+from aim_tune.search.plan import Plan
 from analytic.errors import InputError
 from analytic.presets import PRESETS
-from analytic.steps.step import Values
 
 BENCHMARKS = {"llava-ov-7b": "VideoMME", "llava-1.5-7b": "VQAv2"}
 
@@ -37,27 +35,22 @@ SCORES = {
 }
 
 
-def plan_published(
-    name: str, budget: Budget, deployment: Deployment, pins: Values, other_views: bool, text_tokens: int | None
-) -> Result:
-    preset, unreduced = PRESETS[name], AimConfig()
-    scores = {
-        config: score
-        for config, score in SCORES[name].items()
-        if config == unreduced
-        or (config.agrees_with(pins) and (other_views or not config.frames) and (deployment.eager or config.l1 is None))
-    }
-    if len(scores) == 1 and pins != {}:
+def plan_published(name: str, plan: Plan) -> Result:
+    preset, unreduced, budget = PRESETS[name], AimConfig(), plan.budget
+    scores = {unreduced: SCORES[name][unreduced]}
+    for config, score in SCORES[name].items():
+        is_allowed = config.agrees_with(plan.fixed) and config.runs_on(plan.deployment.target)
+        if is_allowed and (plan.searches_inputs or not config.frames):
+            scores[config] = score
+    if len(scores) == 1 and plan.fixed:
         raise InputError(
-            "The paper measured no such setting. Cost it with `aim-tune cost`, or measure it with --model."
+            "The paper measured no such setting. Cost it with `aim-tune cost`, or measure it with `model`."
         )
-    views = {config.preprocessing: [preset.request_with(config.frames, text_tokens)] for config in scores}
-    costing = Costing.of(preset.shape, deployment, "mean", views)
+    requests = {config.preprocessing: [preset.request_with(config.frames, plan.text_tokens)] for config in scores}
+    costing = Costing.of(preset.shape, plan.deployment, "mean", requests)
     costs, drops = costing.costs(list(scores)), {c: round(scores[unreduced] - score, 1) for c, score in scores.items()}
     trials = tuple(
-        Point(
-            **vars(costs[config]), config=config, accuracy=score, agreement=None, basis="published", loss=drops[config]
-        )
+        Point(**vars(costs[config]), config=config, estimate=Scores(score), basis="published", loss=drops[config])
         for config, score in scores.items()
     )
     baseline = trials[0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from aim_tune.evaluate.measurements import Measurements, OutOfTime
 from aim_tune.evaluate.outcomes import Floats, Outcome
-from aim_tune.evaluate.paired import is_near_chance
+from aim_tune.results.paired import is_near_chance
 from aim_tune.search.proposals import by_optuna, by_surrogate
 from aim_tune.search.space import Candidate
 

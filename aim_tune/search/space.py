@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aim_tune.config import AimConfig
-from aim_tune.search.budget import Budget, nothing_fits, strain
-from aim_tune.search.costing import Costing
+from aim_tune.results.budget import Budget, budget_used, nothing_fits
+from aim_tune.results.costing import Costing
 from analytic.steps.step import Scope, Values
 from analytic.sweep import Sweep
 
@@ -55,7 +55,7 @@ def thin_out(
     labels = [None] * len(searched) + [label for label, configs in baselines.items() for _ in configs]
     configs = [*searched, *(config for configs in baselines.values() for config in configs), costing.unreduced]
     limits, costs = costing.limits(budget), costing.table(configs)
-    load, axis, flops = strain(costs, limits), costs[budget.axis], costs["llm_tflops"]
+    load, axis, flops = budget_used(costs, limits), costs[budget.axis], costs["llm_tflops"]
     if load.min() > 1:
         closest = np.lexsort((flops, load))[0]
         raise nothing_fits(configs[closest], {key: costs[key][closest] for key in costs}, limits, "setting")

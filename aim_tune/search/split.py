@@ -6,14 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aim_tune.evaluate.paired import groups_of
+from aim_tune.results.paired import MOST_SEARCH_ITEMS, groups_of
 from analytic.errors import InputError
 
 if TYPE_CHECKING:
     from aim_tune.data import Item
-
-MOST_SEARCH_ITEMS = 256
-"""The search's smooth signal gains little from more, and the holdout's interval narrows with every item."""
 
 
 @dataclass(frozen=True)
@@ -22,10 +19,6 @@ class Split:
 
     search: list[int]
     holdout: list[int]
-
-    @property
-    def size(self) -> int:
-        return len(self.search) + len(self.holdout)
 
 
 def split(items: Sequence["Item"], seed: int) -> Split:
@@ -39,8 +32,3 @@ def split(items: Sequence["Item"], seed: int) -> Split:
     order, ends = np.argsort(turn, kind="stable").tolist(), np.bincount(turn).cumsum()[:-1]
     cut = ends[np.abs(ends - min(len(items) / 2, MOST_SEARCH_ITEMS)).argmin()]
     return Split(order[:cut], order[cut:])
-
-
-def slice_items_for(holdout_items: int) -> int:
-    """The size of the slice whose holdout has this many items."""
-    return holdout_items + min(holdout_items, MOST_SEARCH_ITEMS)

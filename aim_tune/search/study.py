@@ -16,7 +16,7 @@ JOURNAL = "optuna-journal.log"
 
 
 def open_storage(url: str | None, folder: Path | None) -> optuna.storages.BaseStorage:
-    """The ledger is what resumes a run, so the folder's journal starts afresh, clear of what a kill left in it."""
+    """The measurement cache is what resumes a run, so the folder's journal starts afresh, clear of what a kill left in it."""
     if url is not None:
         try:
             return optuna.storages.RDBStorage(url)

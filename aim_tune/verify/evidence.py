@@ -6,7 +6,7 @@ from typing import Any
 
 from aim_tune.config import AimConfig
 from aim_tune.data import Item
-from aim_tune.search.costing import Costing
+from aim_tune.results.costing import Costing
 from aim_tune.verify.client import Refused, Reply, Server, media_part
 from aim_tune.verify.tokens import Expected, expectations
 
@@ -45,7 +45,7 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Interview:
+class ServerCheck:
     server: Server
     model: str
     target: str

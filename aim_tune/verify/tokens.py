@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from aim_tune.config import AimConfig
 from aim_tune.data import Item
-from aim_tune.search.costing import Costing
+from aim_tune.results.costing import Costing
 from analytic.errors import InputError
 from analytic.geometry import Visual, request_for
 from analytic.request import Request

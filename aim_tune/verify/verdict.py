@@ -11,13 +11,12 @@ import numpy as np
 from aim_tune.config import AimConfig
 from aim_tune.data import Item, after_reasoning
 from aim_tune.evaluate.compare import agreement_of, percent
-from aim_tune.evaluate.outcomes import Answer
 from aim_tune.export.manifest import setting_id
 from aim_tune.export.points import load_measured, point_for
-from aim_tune.search.holdout import load_holdout
-from aim_tune.search.result import folder_of
+from aim_tune.results.holdout import Answer, load_holdout
+from aim_tune.results.result import folder_of
 from aim_tune.verify.client import Reply, Server
-from aim_tune.verify.evidence import Count, Interview, Layers, Probe
+from aim_tune.verify.evidence import Count, Layers, Probe, ServerCheck
 from analytic.errors import InputError
 
 FORMAT_VERSION = 1
@@ -77,27 +76,27 @@ def verify_run(
     served = _served(server, model)
     target = (target or _OWNERS.get(served["owned_by"], "transformers")).lower()
     point = point_for(run, folder, target)
-    interview = Interview(server, served["id"], target, point.config, run.costing)
+    check = ServerCheck(server, served["id"], target, point.config, run.costing)
     items, own_id = [holdout.items[place] for place in places], setting_id(run.provenance["revision"], point.config)
     limits = [holdout.max_new_tokens[place] for place in places]
     show = progress or (lambda *_: None)
 
     # The first item warms the server up, and spares a wrong one the rest.
     show("Asking the server", 0, len(items))
-    replies = [interview.answer(items[0], limits[0])]
-    counts = [interview.count(items[0], replies[0])]
-    probe = interview.probe(items[0], counts[0]) if target == "transformers" else None
-    problems = _setting_problems(interview, own_id, replies[0], probe) or _count_problems(items, counts)
+    replies = [check.answer(items[0], limits[0])]
+    counts = [check.count(items[0], replies[0])]
+    probe = check.probe(items[0], counts[0]) if target == "transformers" else None
+    problems = _setting_problems(check, own_id, replies[0], probe) or _count_problems(items, counts)
     verdict = Verdict(False, tuple(problems), target, point.config, 1, tuple(counts), probe.layers if probe else None)
     if problems:
         return verdict
 
     pool = ThreadPoolExecutor(concurrency)
     try:
-        for reply in pool.map(interview.answer, items[1:], limits[1:]):
+        for reply in pool.map(check.answer, items[1:], limits[1:]):
             replies.append(reply)
             show("Asking the server", len(replies), len(items))
-        counts += pool.map(interview.count, items[1:], replies[1:])
+        counts += pool.map(check.count, items[1:], replies[1:])
     finally:
         pool.shutdown(cancel_futures=True)
     problems = _count_problems(items, counts)
@@ -143,12 +142,12 @@ def _served(server: Server, name: str | None) -> dict[str, Any]:
     return models[0]
 
 
-def _setting_problems(interview: Interview, own_id: str, reply: Reply, probe: Probe | None) -> list[str]:
-    other = f"The server runs another export ({{}}), not this run's ({interview.config}; {own_id})."
+def _setting_problems(check: ServerCheck, own_id: str, reply: Reply, probe: Probe | None) -> list[str]:
+    other = f"The server runs another export ({{}}), not this run's ({check.config}; {own_id})."
     if reply.fingerprint.startswith("aim-") and reply.fingerprint != own_id:
         return [other.format(reply.fingerprint)]
     if probe is None:
-        is_stock = interview.target == "transformers" and interview.config.reduces
+        is_stock = check.target == "transformers" and check.config.reduces
         return ["The server is unreduced: its model is not an AIM export. Start the export's serve.sh."] * is_stock
     if probe.id != own_id:
         return [other.format(f"{probe.setting}; {probe.id}")]

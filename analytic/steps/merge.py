@@ -10,7 +10,7 @@ from typing import Annotated
 import numpy as np
 
 from analytic.kernels import Work, float32_matmul, passes
-from analytic.steps.parameter import Parameter
+from analytic.parameter import Parameter
 from analytic.steps.step import Counts, Scope, Stage, Step, StepCost, Tally, Values, distinct, exact
 
 MERGE_ELEMENTS = {"cpu": 2**20, "gpu": 2**25}

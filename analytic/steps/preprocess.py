@@ -3,22 +3,21 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from analytic.steps.parameter import Parameter
+from analytic.parameter import POSITIVE, Parameter
 from analytic.steps.step import Scope, Stage, Step, Values
 from analytic.tiling import SplitImage, Tiling
 
 _SMALLER = (7 / 8, 3 / 4, 5 / 8, 1 / 2, 3 / 8, 1 / 4, 1 / 8, 1 / 16)
 _MORE_FRAMES = (2, 4, 6)
 _LEAST_PIXELS = 56
-_POSITIVE = ("a whole number above 0", lambda value: value > 0)
 
 
 @dataclass(frozen=True)
 class Preprocessing(Step):
     """None is the model's own. These act before the model, so `prepare` applies them and `apply` does not."""
 
-    frames: Annotated[int | None, Parameter("Frames to sample from each video.", *_POSITIVE)] = None
-    image_size: Annotated[int | None, Parameter("Longest side of an image, in pixels.", *_POSITIVE)] = None
+    frames: Annotated[int | None, Parameter("Frames to sample from each video.", *POSITIVE)] = None
+    image_size: Annotated[int | None, Parameter("Longest side of an image, in pixels.", *POSITIVE)] = None
 
     stage = Stage.PIXELS
     action = "limit frames and image size"

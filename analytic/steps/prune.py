@@ -11,9 +11,9 @@ import numpy as np
 from analytic.deployment import Deployment
 from analytic.errors import InputError
 from analytic.kernels import Amount, Work, diagonal_blocks, float32_matmul, passes
+from analytic.parameter import Parameter
 from analytic.shapes import MAX_LAYER, Decoder
 from analytic.steps.merge import FINE_RATIOS
-from analytic.steps.parameter import Parameter
 from analytic.steps.step import Counts, Scope, Stage, Step, StepCost, Tally, Values, distinct, exact
 
 RANKER_NAMES = ("pagerank", "question", "last-token", "random")

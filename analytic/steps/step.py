@@ -1,20 +1,20 @@
 """What a step declares. Settings, costs, the search's space, cache keys and export checks are derived from it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 from fractions import Fraction
-from functools import cache, lru_cache
-from typing import Any, ClassVar, get_args
+from functools import lru_cache
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from analytic.deployment import Deployment
 from analytic.kernels import Amount, Work
+from analytic.parameter import Parameters
 from analytic.request import Request
 from analytic.shapes import ModelShape
-from analytic.steps.parameter import Parameter
 
 Values = Mapping[str, Any]
 """Some of a setting's values, by name."""
@@ -80,7 +80,7 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(Parameters):
     """A frozen dataclass of parameters, and a base of `Setting`, which calls each step's own version of a method."""
 
     stage: ClassVar[Stage]
@@ -92,16 +92,6 @@ class Step:
     """Those that act only through the token counts, so that values with equal counts are one setting."""
     fine_parameters: ClassVar[tuple[str, ...]] = ()
     """Where this step is the last that is on, a search keeps one value of these for each band of cost."""
-
-    @classmethod
-    @cache
-    def parameters(cls) -> list[Parameter]:
-        found = []
-        for each in fields(cls):
-            annotation, parameter = get_args(each.type)
-            first_type = (get_args(annotation) or [annotation])[0]
-            found.append(replace(parameter, name=each.name, type=first_type, default=each.default))
-        return found
 
     def is_on(self) -> bool:
         raise NotImplementedError

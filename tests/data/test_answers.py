@@ -94,7 +94,7 @@ CASES = [
                 "Да",
                 "True",
                 "是的，有一只狗。",
-            ],  # noqa: RUF001
+            ],
             *["There is a dog on the sofa.", "Yes, but I'm not sure of its breed.", "There is a dog, but no cat."],
             *['{"answer": true}', "I see no cat.</think>\n\nYes", "Yes there is"],
         ],

@@ -131,7 +131,39 @@ def test_vqa_accuracy_is_the_mean_over_all_sets_of_nine(votes):
     assert item("vqa", *votes).score("The cat.").value == pytest.approx(expected)
 
 
-pieces = 'A B no yes one 1 2 000 . , ( ) [ ] { } : " - / % $ e9 千 or May <think> </think> ``` \\boxed{ Answer:'.split()
+pieces = [
+    "A",
+    "B",
+    "no",
+    "yes",
+    "one",
+    "1",
+    "2",
+    "000",
+    ".",
+    ",",
+    "(",
+    ")",
+    "[",
+    "]",
+    "{",
+    "}",
+    ":",
+    '"',
+    "-",
+    "/",
+    "%",
+    "$",
+    "e9",
+    "千",
+    "or",
+    "May",
+    "<think>",
+    "</think>",
+    "```",
+    "\\boxed{",
+    "Answer:",
+]
 outputs = st.text() | st.lists(st.sampled_from([*pieces, " ", "\n"])).map("".join)
 
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from aim_tune.evaluate.outcomes import Answer, Judge
+from aim_tune.evaluate.outcomes import Judge
+from aim_tune.results.holdout import Answer
 from tests.checkpoints import asking
 
 WORDS = ["Yes", "No", "yes", "Maybe", ".", "!", ",", ";", "Hm"]

@@ -8,8 +8,8 @@ from aim_tune import AimConfig
 from aim_tune.data import Media
 from aim_tune.data.video import probe_video
 from aim_tune.evaluate.compare import compare
-from aim_tune.evaluate.outcomes import Answer
-from aim_tune.evaluate.paired import groups_of, items_to_prove, paired_interval
+from aim_tune.results.holdout import Answer
+from aim_tune.results.paired import groups_of, items_to_prove, paired_interval
 from aim_tune.search.split import split
 from tests.checkpoints import asking, noise_video
 

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from aim_tune import AimConfig
-from aim_tune.data import Item, Slice
+from aim_tune.data import Slice
 from aim_tune.data.image import probe_image
 from aim_tune.data.video import encode_video, probe_video
 from aim_tune.evaluate import trace

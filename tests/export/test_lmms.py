@@ -9,7 +9,7 @@ import pytest
 
 from aim_tune import Result
 from aim_tune.data import media_bytes
-from aim_tune.search.holdout import load_holdout
+from aim_tune.results.holdout import load_holdout
 from tests.export.servers import SMOLVLM, environment
 
 pytestmark = pytest.mark.skipif(not find_spec("lmms_eval"), reason="needs the lmms-eval extra")

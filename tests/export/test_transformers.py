@@ -11,7 +11,7 @@ import transformers as hf
 from aim_tune import AimConfig, apply, prepare
 from aim_tune.evaluate.loading import choose_dtype
 from aim_tune.export.write import export_run
-from aim_tune.search.holdout import load_holdout
+from aim_tune.results.holdout import load_holdout
 from tests.checkpoints import noise_image, noise_png, noise_video, save_checkpoint
 from tests.export.servers import SMOLVLM, data_url, serving
 from tests.tiny import FAMILIES

@@ -12,7 +12,7 @@ import transformers as hf
 from aim_tune import Result, prepare
 from aim_tune.evaluate.prompts import conversation
 from aim_tune.export.write import export_run
-from aim_tune.search.holdout import load_holdout
+from aim_tune.results.holdout import load_holdout
 from aim_tune.verify.client import media_part
 from aim_tune.verify.tokens import expectations
 from tests.export.servers import free_port

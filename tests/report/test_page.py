@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from aim_tune import Budget, Result, tune
-from aim_tune.search.holdout import load_holdout
+from aim_tune.results.holdout import load_holdout
 from tests.report.conftest import MARKUP
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from aim_tune import AimConfig, Budget, InputError, Result, tune
 from aim_tune.report.wording import without_folders
-from aim_tune.search.holdout import load_holdout
+from aim_tune.results.holdout import load_holdout
 from tests.checkpoints import noise_png, save_checkpoint, save_slice
 
 QUICK = ["--budget-fraction", 0.9, "--trials", 2]

@@ -13,7 +13,7 @@ from aim_tune import AimConfig, Budget, InputError, NothingFits, Result, evaluat
 from aim_tune.data import read_slice
 from aim_tune.evaluate.evaluator import Evaluator
 from aim_tune.report import wording
-from aim_tune.search.holdout import load_holdout
+from aim_tune.results.holdout import load_holdout
 from tests.checkpoints import save_slice
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from aim_tune import AimConfig, Budget
 from aim_tune.data import Item
-from aim_tune.search.costing import Costing
+from aim_tune.results.costing import Costing
 from aim_tune.search.race import Race
 from aim_tune.search.space import build_space
 from analytic.cost import Deployment

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from analytic.errors import InputError
 from analytic.hardware import Device
+from analytic.parameter import Parameter, Parameters
 
 DEFAULT_FRACTION = 0.5
 
@@ -25,28 +25,24 @@ class NothingFits(Exception):
     """No setting meets the budget. The message names the one that comes closest."""
 
 
-@dataclass(frozen=True)
-class Budget:
-    tflops: float | None = None
-    fraction: float | None = None
-    """Of the unreduced model's LLM FLOPs."""
-    ms: float | None = None
-    ttft_ms: float | None = None
-    memory_gb: float | None = None
-    max_drop: float | None = None
-    """Asks the reverse: the cheapest setting that loses no more points than this."""
+def _limit(help: str) -> Parameter:
+    return Parameter(help, "a number above 0", lambda limit: 0 < limit < math.inf)
 
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value is None:
-                continue
-            if name == "max_drop":
-                if not 0 <= value <= 100:
-                    raise InputError(f"--max-drop is in points, from 0 to 100, not {value:g}.")
-            elif not 0 < value < math.inf:
-                raise InputError(f"--budget-{name.replace('_', '-')} must be a number above 0, not {value:g}.")
-        if self.fraction is not None and self.fraction > 1:
-            raise InputError(f"--budget-fraction is a share up to 1, not {self.fraction:g}. For 60%, give 0.6.")
+
+_SHARE = ("a share above 0 and up to 1 (for 60%, give 0.6)", lambda share: 0 < share <= 1)
+_POINTS = ("in points, from 0 to 100", lambda points: 0 <= points <= 100)
+
+
+@dataclass(frozen=True)
+class Budget(Parameters):
+    tflops: Annotated[float | None, _limit("LLM prefill, counted as the paper does.")] = None
+    fraction: Annotated[float | None, Parameter("The same, as a share of the unreduced model's.", *_SHARE)] = None
+    ms: Annotated[float | None, _limit("LLM prefill time, with AIM's own work.")] = None
+    ttft_ms: Annotated[float | None, _limit("Time to first token, with the vision encoder too.")] = None
+    memory_gb: Annotated[float | None, _limit("Weights, cache and activations.")] = None
+    max_drop: Annotated[
+        float | None, Parameter("Take the cheapest setting that is shown to lose no more points.", *_POINTS)
+    ] = None
 
     @property
     def is_empty(self) -> bool:
@@ -72,7 +68,7 @@ class Budget:
         return {key: limit for key, limit in zip(COSTS, given, strict=True) if limit is not None}
 
 
-def strain(costs: Mapping[str, Any], limits: Mapping[str, float]) -> Any:
+def budget_used(costs: Mapping[str, Any], limits: Mapping[str, float]) -> Any:
     """The largest share of any limit that is used, for one setting or a table. At most 1 fits."""
     return np.max([costs[key] / limit for key, limit in limits.items()], axis=0)
 

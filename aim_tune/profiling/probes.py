@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn.functional import linear, scaled_dot_product_attention
 from transformers import AutoModel, AutoModelForCausalLM, LlamaConfig, SiglipVisionConfig
 
+from aim_tune.profiling.clock import Run
 from aim_tune.reduce.attention import LayerAttention, Visibility
 from aim_tune.reduce.pagerank import pagerank
-from aim_tune.stopwatch.clock import Run
 from analytic import kernels, llm, vision
 from analytic.deployment import Deployment
 from analytic.hardware import Device

@@ -1,4 +1,4 @@
-"""The processes that share a run under torchrun. Alone, a process is a crew of one."""
+"""The processes that share a run under torchrun. A process that runs alone is a group of one."""
 
 import os
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from analytic.errors import InputError
 Value = TypeVar("Value")
 
 
-class Crew:
+class ProcessGroup:
     """Every process runs the same search on the same numbers. They divide the items, and the leader writes."""
 
     def __init__(self) -> None:

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from aim_tune.search.result import Interval
+from aim_tune.results.result import Interval
 
 if TYPE_CHECKING:
     from aim_tune.data import Item
 
 NEAR_CHANCE_POINTS = 10.0
+MOST_SEARCH_ITEMS = 256
+"""The search's smooth signal gains little from more, and the holdout's interval narrows with every item."""
 _DRAWS = 20_000
 _MOST_WEIGHTS = 2**22
 

@@ -13,7 +13,7 @@ Entry = dict[str, Any]
 """`kind` ("answer", "outcome" or "maps"), `config`, `items` (places in the slice) and one of `values` for each item."""
 
 
-class Ledger:
+class MeasurementCache:
     def __init__(self, path: Path | None = None) -> None:
         self.path = path
         self._values: dict[tuple[Any, ...], dict[int, Any]] = defaultdict(dict)
@@ -33,7 +33,7 @@ class Ledger:
 
     def recall(self, entries: list[Entry]) -> None:
         for entry in entries:
-            self._values[entry["kind"], *entry["config"].values()].update(
+            self.of(entry["kind"], AimConfig(**entry["config"])).update(
                 zip(entry["items"], entry["values"], strict=True)
             )
 
@@ -44,4 +44,4 @@ class Ledger:
         self.recall(entries)
 
     def of(self, kind: str, config: AimConfig) -> dict[int, Any]:
-        return self._values[kind, *config.to_dict().values()]
+        return self._values[kind, config.key()]

@@ -1,19 +1,24 @@
 """What a run found. These classes are the format of `result.json`, so a new field needs a default."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError, computed_field
 
 from aim_tune.config import AimConfig
-from aim_tune.search.budget import Budget
-from aim_tune.search.costing import Costing
+from aim_tune.results.budget import Budget
+from aim_tune.results.costing import Costing
 from analytic.cost import Cost
 from analytic.errors import InputError
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 FORMAT_VERSION = 1
+_TABLE_COSTS = ("llm_tflops", "roofline_ms", "prefill_ms", "vision_tflops", "ttft_ms", "kv_cache_gb", "memory_gb")
 
 
 @dataclass(frozen=True)
@@ -83,25 +88,41 @@ class SearchScore:
     agreement: float
 
 
+@dataclass(frozen=True)
+class Scores:
+    accuracy: float | None = None
+    agreement: float | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Point(Cost):
     """A setting with its predicted costs and its quality."""
 
     config: AimConfig
-    accuracy: float | None
-    agreement: float | None
+    estimate: Scores
+    """Estimated from the search's loss, or published. What was measured is in `holdout`."""
     basis: Literal["holdout", "estimated", "published"]
-    """Where `accuracy` and `agreement` come from. An estimate is the unreduced model's score less the search's loss."""
+    """Which of the two `accuracy` and `agreement` report."""
     loss: float
     """What the choice minimises: the search's signal, or the published drop."""
     finalist: bool = True
-    """Whether it stayed in the race to the end."""
+    """Whether it was still in the search at its last rung."""
     label: str | None = None
     """Names a simpler alternative that every run is compared with."""
     search: SearchScore | None = None
     holdout: Comparison | None = None
     is_contender: bool = False
     """It was picked for the holdout, on the search's items alone. It has no `holdout` if the tests ended before it."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def accuracy(self) -> float | None:
+        return (self.holdout if self.holdout and self.basis == "holdout" else self.estimate).accuracy
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def agreement(self) -> float | None:
+        return (self.holdout if self.holdout and self.basis == "holdout" else self.estimate).agreement
 
 
 @dataclass(frozen=True)
@@ -130,6 +151,28 @@ class Result:
         """The measured change in what the run is judged by, if the point was confirmed."""
         return getattr(point.holdout, f"{self.measure}_change", None)
 
+    def trials_table(self) -> "DataFrame":
+        """A row for each setting that ran, as in `trials.csv`. Costs are predicted, and `holdout_` columns measured."""
+        from pandas import DataFrame
+
+        on_front = {point.config for point in self.front}
+        rows = [
+            {
+                **point.config.to_dict(),
+                "alternative": point.label,
+                "chosen": point.config == self.chosen.config and not self.nothing_fits,
+                "on_front": point.config in on_front,
+                **{key: getattr(point, key) for key in (*_TABLE_COSTS, "accuracy", "agreement", "basis", "loss")},
+                **{f"search_{key}": getattr(point.search, key, None) for key in ("items", "accuracy", "agreement")},
+                **{f"holdout_{key}": getattr(point.holdout, key, None) for key in ("items", "accuracy", "agreement")},
+                **{f"holdout_change_{key}": getattr(self.change(point), key, None) for key in ("low", "high", "bound")},
+            }
+            for point in self.trials
+        ]
+        # Plain columns would turn whole numbers with gaps, such as layers, into floats.
+        whole = {key: "Int64" for row in rows for key, value in row.items() if type(value) is int}
+        return DataFrame(rows).astype(whole)
+
     def to_json(self) -> str:
         return TypeAdapter(Result).dump_json(self, indent=1).decode() + "\n"
 
@@ -143,12 +186,23 @@ class Result:
             stored = json.loads(path.read_bytes())
             if isinstance(stored, dict) and stored.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
                 raise InputError(f"it has format {stored['format_version']!r}. Upgrade aim-tune.")
+            with suppress(LookupError, TypeError):  # pydantic says better what is wrong
+                _add_estimates(stored)
             return TypeAdapter(cls).validate_python(stored)
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"Cannot read {path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
         except ValueError as error:
             raise InputError(f"Cannot read {path}: {error}") from error
+
+
+def _add_estimates(stored: dict[str, Any]) -> None:
+    """Release 0.1 kept a setting's estimate only as the `accuracy` and `agreement` of its trial."""
+    configs = [trial["config"] for trial in stored["trials"]]
+    for point in (stored["chosen"], stored["baseline"], *stored["front"], *stored["trials"]):
+        if "estimate" not in point:
+            trial = stored["trials"][configs.index(point["config"])]
+            point["estimate"] = {measure: trial[measure] for measure in ("accuracy", "agreement")}
 
 
 def baseline_name(unreduced: AimConfig) -> str:

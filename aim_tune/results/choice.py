@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from aim_tune.search.budget import Budget, NothingFits, nothing_fits, strain
-from aim_tune.search.certify import certified, in_test_order, worst_drop
-from aim_tune.search.costing import Costing
-from aim_tune.search.result import Point, Result
+from aim_tune.results.budget import Budget, NothingFits, budget_used, nothing_fits
+from aim_tune.results.certify import certified, in_test_order, worst_drop
+from aim_tune.results.costing import Costing
+from aim_tune.results.result import Point, Result
+from analytic.cost import STATISTICS
 from analytic.devices import find_device
-from analytic.errors import InputError
+from analytic.errors import InputError, one_of
 
 
 def front_of(points: Iterable[Point], axis: str) -> list[Point]:
@@ -24,9 +25,9 @@ def front_of(points: Iterable[Point], axis: str) -> list[Point]:
 def best_fitting(points: Sequence[Point], costing: Costing, budget: Budget) -> list[Point]:
     """The points that fit, best first."""
     limits = costing.limits(budget)
-    if fitting := [point for point in points if strain(vars(point), limits) <= 1]:
+    if fitting := [point for point in points if budget_used(vars(point), limits) <= 1]:
         return sorted(fitting, key=lambda point: (not point.finalist, point.loss, getattr(point, budget.axis)))
-    cheapest = min(points, key=lambda point: (strain(vars(point), limits), point.llm_tflops))
+    cheapest = min(points, key=lambda point: (budget_used(vars(point), limits), point.llm_tflops))
     raise nothing_fits(cheapest.config, vars(cheapest), limits, "setting with a known score")
 
 
@@ -63,7 +64,7 @@ def select(
     """Choose again for another budget or device, among the settings that the run measured.
 
     The run's limits stay where `budget` gives none, unless `keep_limits` is false. `deployment` may change `target`,
-    `batch_size`, `weight_bits` and `answer_tokens`.
+    `batch_size`, `weight_bits`, `answer_tokens` and `statistic`.
     """
     budget = (run.budget if keep_limits else Budget()).updated(budget or Budget())
     if budget.is_empty:
@@ -75,8 +76,9 @@ def on_deployment(run: Result, device: str | None = None, **deployment: Any) -> 
     """The run with its trials costed for another deployment. The front and the choice are still the old ones."""
     if device is not None:
         deployment["device"] = find_device(device)
-    costing = replace(run.costing, deployment=replace(run.costing.deployment, **deployment))
-    trials = [point for point in run.trials if costing.deployment.eager or point.config.l1 is None]
+    statistic = one_of("statistic", deployment.pop("statistic", run.costing.statistic), STATISTICS)
+    costing = replace(run.costing, statistic=statistic, deployment=replace(run.costing.deployment, **deployment))
+    trials = [point for point in run.trials if point.config.runs_on(costing.deployment.target)]
     if costing != run.costing:
         costs = costing.costs([point.config for point in trials])
         trials = [replace(point, **vars(costs[point.config])) for point in trials]
@@ -84,6 +86,4 @@ def on_deployment(run: Result, device: str | None = None, **deployment: Any) -> 
 
 
 def _confirmed(run: Result, point: Point) -> Point:
-    if point.holdout is None or run.change(point) is None:
-        return point
-    return replace(point, accuracy=point.holdout.accuracy, agreement=point.holdout.agreement, basis="holdout")
+    return replace(point, basis="holdout") if run.change(point) else point

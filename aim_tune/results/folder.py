@@ -13,7 +13,7 @@ from analytic.errors import InputError
 
 IDENTITY = "run.json"
 HOLDOUT = "holdout.json"
-LEDGER = "measurements.jsonl"
+MEASUREMENTS = "measurements.jsonl"
 SCORING_RULES = 2
 """Raised whenever prompts, answers or scores change their meaning, so that old and new are never mixed."""
 

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from aim_tune.evaluate.loading import DTYPES, best_device, choose_dtype
-from aim_tune.stopwatch.clock import hardware_name, median_ms
-from aim_tune.stopwatch.probes import SIZES, Bench, Probe
+from aim_tune.profiling.clock import hardware_name, median_ms
+from aim_tune.profiling.probes import SIZES, Bench, Probe
 from analytic.devices import DEFAULT_KIN, find_device
 from analytic.fitting import ATTENTION, EAGER, MATMUL, Ranges, fit
 from analytic.hardware import Device

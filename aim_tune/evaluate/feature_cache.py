@@ -21,7 +21,7 @@ DEFAULT_GB = 50.0
 _DRAFT_SECONDS = 3600
 
 
-class FeatureStore:
+class FeatureCache:
     """One file for each key, which appears whole or not at all. The least recently used go first."""
 
     def __init__(self) -> None:

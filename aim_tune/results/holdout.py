@@ -13,9 +13,8 @@ from aim_tune.data import Item, Media, Message
 from aim_tune.data.image import probe_image
 from aim_tune.data.media import content_digest
 from aim_tune.data.video import probe_video
-from aim_tune.evaluate.outcomes import Answer
 from aim_tune.files import cache_folder, possible_places, write_whole
-from aim_tune.search.folder import HOLDOUT
+from aim_tune.results.folder import HOLDOUT
 from analytic.errors import InputError
 
 FORMAT_VERSION = 2
@@ -24,6 +23,17 @@ _FORMAT_1_TOKENS = {"yes-no": 8, "count": 12, "free-form": 64}
 
 Stored = dict[str, Any]
 """The content of `holdout.json`."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What `generate()` gave, with the likeliest tokens at each step. The first of those is the one that it took."""
+
+    text: str
+    cut: bool = False
+    """It was stopped before its end token."""
+    tokens: list[list[int]] = field(default_factory=list)
+    probabilities: list[list[float]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

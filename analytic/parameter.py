@@ -1,11 +1,14 @@
-"""One value of a setting, declared as `name: Annotated[type, Parameter(...)] = default` in its step."""
+"""A value that a user may give, declared once as `name: Annotated[type, Parameter(...)] = default` in a dataclass."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from functools import cache
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, get_args
 
 from analytic.errors import InputError, one_of
+
+POSITIVE = ("a whole number above 0", lambda value: value > 0)
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class Parameter:
     function_name: str | None = None
     """Where a function may stand in for a choice, what files call it: a file never names code to run."""
 
-    # `Step.parameters` fills these in from the declaration.
+    # `Parameters.parameters` fills these in from the declaration.
     name: str = ""
     type: Any = None
     """bool, int, float or str."""
@@ -37,6 +40,26 @@ class Parameter:
 
     def stored(self, value: Any) -> Any:
         return self.function_name if callable(value) else value
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """A dataclass of parameters, which are checked when it is made. The CLI turns each into a flag."""
+
+    @classmethod
+    @cache
+    def parameters(cls) -> list[Parameter]:
+        found = []
+        for each in fields(cls):
+            annotation, parameter = get_args(each.type)
+            first_type = (get_args(annotation) or [annotation])[0]
+            found.append(replace(parameter, name=each.name, type=first_type, default=each.default))
+        return found
+
+    def __post_init__(self) -> None:
+        for parameter in self.parameters():
+            if (value := getattr(self, parameter.name)) is not parameter.default:
+                object.__setattr__(self, parameter.name, parameter.checked(value))
 
 
 def _is_number(value: Any, kind: Any) -> bool:

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from aim_tune import AimConfig
 from aim_tune.cli.app import app
-from aim_tune.stopwatch import measure
+from aim_tune.profiling import measure
 from tests.analytic.test_geometry import small_processor
 from tests.tiny import FAMILIES, LAYERS, tiny_inputs, tiny_model, tiny_prompt
 

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aim_tune import AimConfig, Budget, NothingFits, select, tune
-from aim_tune.evaluate.paired import paired_interval
 from aim_tune.report import wording
-from aim_tune.search.choice import decide
+from aim_tune.results.choice import decide
+from aim_tune.results.paired import paired_interval
+from aim_tune.results.result import Comparison, Interval
 from aim_tune.search.published import SCORES
-from aim_tune.search.result import Comparison, Interval
 
 PAPER = tune(budget=Budget(tflops=15))
 

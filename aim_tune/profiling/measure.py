@@ -14,7 +14,7 @@ from aim_tune.data.video import encode_video
 from aim_tune.evaluate.loading import DTYPES, choose_dtype, load_model, load_processor
 from aim_tune.inputs import prepare
 from aim_tune.model_files import ModelFiles
-from aim_tune.stopwatch.clock import hardware_name, now_ms
+from aim_tune.profiling.clock import hardware_name, now_ms
 from analytic.errors import InputError
 from analytic.geometry import Visual, request_for
 from analytic.request import Request
@@ -53,13 +53,13 @@ class LocalModel:
         visuals = [
             replace(v, width=v.width + v.width % 2, height=v.height + v.height % 2) if v.frames else v for v in visuals
         ]
-        view = replace(configs[0], frames=max(visual.frames or 1 for visual in visuals))
-        request = request_for(self.shape, visuals, 0, view.image_size)
+        preprocessing = replace(configs[0], frames=max(visual.frames or 1 for visual in visuals))
+        request = request_for(self.shape, visuals, 0, preprocessing.image_size)
         media = [_made_up(visual) for visual in visuals]
 
         def inputs_with(words: int) -> Any:
             content = [*media, {"type": "text", "text": "Say" + " more" * words}]
-            return prepare(self.processor, [{"role": "user", "content": content}], view)
+            return prepare(self.processor, [{"role": "user", "content": content}], preprocessing)
 
         def text_in(inputs: Any) -> int:
             return inputs["input_ids"].shape[1] - sum(request.frames)

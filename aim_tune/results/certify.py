@@ -8,7 +8,7 @@ Learn then Test). A wrong certificate then needs the first unsafe setting to pas
 from collections.abc import Sequence
 from itertools import takewhile
 
-from aim_tune.search.result import Point, Result
+from aim_tune.results.result import Point, Result
 
 
 def certified(run: Result, eligible: Sequence[Point], max_drop: float) -> list[Point]:

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from aim_tune.config import AimConfig
-from aim_tune.search.budget import Budget
+from aim_tune.results.budget import Budget
 from analytic.cost import STATISTICS, Cost, Deployment, costs_of, predict
 from analytic.errors import one_of
 from analytic.request import Request

@@ -3,12 +3,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from aim_tune.evaluate.store import FeatureStore
+from aim_tune.evaluate.feature_cache import FeatureCache
 
 
 def test_the_least_recently_used_go_first(monkeypatch):
     monkeypatch.setenv("AIM_TUNE_CACHE_GB", str(35_000 / 1e9))
-    store = FeatureStore()
+    store = FeatureCache()
     for age, key in enumerate("abc"):
         store.put(key, {"x": torch.zeros(2500)})
         os.utime(store.folder / f"{key}.safetensors", (age, age))
@@ -19,7 +19,7 @@ def test_the_least_recently_used_go_first(monkeypatch):
 
 
 def test_a_damaged_file_is_a_miss():
-    store = FeatureStore()
+    store = FeatureCache()
     (store.folder / "a.safetensors").write_bytes(b"cut short")
     assert store.get("a") is None
 
@@ -28,7 +28,7 @@ def test_runs_that_write_and_evict_at_once_read_whole_entries_or_none(monkeypatc
     monkeypatch.setenv("AIM_TUNE_CACHE_GB", str(200_000 / 1e9))
 
     def run(_):
-        store, hits = FeatureStore(), 0
+        store, hits = FeatureCache(), 0
         for step in range(100):
             store.put(str(step % 9), {"x": torch.full((10_000,), float(step % 9))})
             if found := store.get(str(step % 9)):
@@ -42,7 +42,7 @@ def test_runs_that_write_and_evict_at_once_read_whole_entries_or_none(monkeypatc
 
 def test_eviction_spares_another_runs_draft_but_not_a_stale_one(monkeypatch):
     monkeypatch.setenv("AIM_TUNE_CACHE_GB", "0")
-    store = FeatureStore()
+    store = FeatureCache()
     for name in (".fresh.part", ".stale.part"):
         (store.folder / name).write_bytes(b"x")
     os.utime(store.folder / ".stale.part", (0, 0))
@@ -51,7 +51,7 @@ def test_eviction_spares_another_runs_draft_but_not_a_stale_one(monkeypatch):
 
 
 def test_zeroed_bytes_anywhere_in_an_entry_are_noticed():
-    store = FeatureStore()
+    store = FeatureCache()
     store.put("a", {"x": torch.full((64,), 1.1)})
     whole = (path := store.folder / "a.safetensors").read_bytes()
     for start in range(0, len(whole), 4):
@@ -62,6 +62,6 @@ def test_zeroed_bytes_anywhere_in_an_entry_are_noticed():
 def test_a_cache_that_cannot_be_written_is_done_without(monkeypatch, tmp_path, caplog):
     (tmp_path / "file").touch()
     monkeypatch.setenv("AIM_TUNE_CACHE", str(tmp_path / "file" / "cache"))
-    store = FeatureStore()
+    store = FeatureCache()
     store.put("a", {"x": torch.ones(1)})
     assert store.get("a")["x"] == 1 and "Set AIM_TUNE_CACHE" in caplog.text

@@ -7,7 +7,7 @@ import torch
 from typer.testing import CliRunner
 
 from aim_tune.cli.app import app
-from aim_tune.stopwatch import calibrate, probes
+from aim_tune.profiling import calibrate, probes
 from analytic.cost import Deployment, predict
 from analytic.devices import find_device
 from analytic.hardware import AttentionFit, EagerFit, MatmulFit

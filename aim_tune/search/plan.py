@@ -1,0 +1,25 @@
+"""What to search for, and how hard."""
+
+from dataclasses import dataclass
+
+from aim_tune.options import Search
+from aim_tune.results.budget import Budget
+from analytic.deployment import Deployment
+from analytic.steps.step import Values
+
+
+@dataclass(frozen=True)
+class Plan:
+    budget: Budget
+    deployment: Deployment
+    statistic: str
+    fixed: Values
+    """The values that the user has pinned."""
+    search: Search
+    text_tokens: int | None
+    seed: int
+
+    @property
+    def searches_inputs(self) -> bool:
+        asked = self.search.search_inputs
+        return self.budget.ttft_ms is not None if asked is None else asked
