@@ -20,10 +20,10 @@ from aim_tune.report.plot import COLOURS, MARKERS
 from aim_tune.report.wording import interval_text
 from aim_tune.search.budget import strain
 from aim_tune.search.costing import Costing
-from aim_tune.search.race import Race
 from aim_tune.search.result import Interval
 from aim_tune.search.space import Candidate, Pins, build_space
 from aim_tune.search.split import split
+from aim_tune.search.study import run_study
 from analytic.cost import Deployment
 from analytic.devices import find_device
 from studies.workloads import FRACTIONS, LARGER, SMALL, costing_of, open_workload, parser_for, varied
@@ -56,7 +56,7 @@ def searched(
     plain: bool,
     trials: int,
 ) -> list[AimConfig | None]:
-    """One race for all the budgets, each of which is a tier. Its choice under each."""
+    """One search for all the budgets, each of which is a tier. Its choice under each."""
     pins = Pins(ranker="pagerank", floor=0.0) if plain else Pins()
     space: dict[AimConfig, Candidate] = {}
     for tier, budget in reversed(list(enumerate(budgets))):
@@ -70,9 +70,8 @@ def searched(
                 space.setdefault(each.config, replace(each, tier=tier, label=None if own_view else each.label))
     if not space:
         return [None] * len(budgets)
-    race = Race(measurements, places)
-    race.run(list(space.values()), trials, 0, float("inf"), favour_budget=False)
-    ranked = [each.config for each in sorted(race.running, key=lambda each: race.standings[each].loss)]
+    tried = run_study(measurements, places, list(space.values()), trials=trials, favour_budget=False).tried
+    ranked = [each.config for each in sorted(tried, key=lambda each: tried[each].loss) if tried[each].finalist]
     return [next(iter(fitting(ranked, costing, budget)), None) for budget in budgets]
 
 

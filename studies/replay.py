@@ -1,114 +1,154 @@
-"""Which signal should steer, and does the answer hold? Searches are replayed over a table of all settings × items.
+"""Which sampler should propose, and which loss should steer? Searches are replayed over a table of settings × items.
 
 python -m studies.replay DATA
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+import argparse
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import optuna
+from optuna.samplers import BaseSampler, GPSampler, QMCSampler, RandomSampler, TPESampler
+from scipy import stats
 
 from aim_tune import AimConfig, Budget
+from aim_tune.data import read_slice
+from aim_tune.evaluate.ledger import Ledger
+from aim_tune.evaluate.measurements import Measurements
 from aim_tune.evaluate.outcomes import Floats, Outcome
-from aim_tune.evaluate.paired import groups_of, paired_interval
-from aim_tune.search.costing import Costing
-from aim_tune.search.race import TRIALS, Race, Signal, blended
-from aim_tune.search.space import thin_out
-from studies.workloads import FRACTIONS, SMALL, costing_of, open_workload, parser_for
+from aim_tune.evaluate.paired import groups_of
+from aim_tune.evaluate.subject import Subject
+from aim_tune.model_files import read_model
+from aim_tune.search.halving import LABEL_WEIGHT
+from aim_tune.search.space import Candidate, Pins, build_space
+from aim_tune.search.study import TRIALS, run_study
+from studies.workloads import SMALL, costing_of, parser_for
 
-RATIOS, STARTS, ENDS = (0.25, 0.5, 0.75, 1.0), (2, 8, 15, 22), (9, 16, 24, 31)
-MERGE_ONLY = (1.0, 0.875, 0.75, 0.625, 0.5, 0.375, 0.25, 0.125)
-SIGNALS: dict[str, Signal] = {
-    "accuracy": lambda own, unreduced: unreduced.score - own.score,
-    "distance": blended(0.0),
-    "half and half": blended(0.5),
-    "expected score": blended(1.0),
+FRACTIONS = (0.4, 0.6)
+
+
+@dataclass(frozen=True)
+class Method:
+    sampler: Callable[..., BaseSampler] = TPESampler
+    loss: str = "both"
+    """A key of `Table.losses`."""
+
+
+METHODS = {
+    "random": Method(RandomSampler),
+    "qmc": Method(partial(QMCSampler, scramble=True, warn_independent_sampling=False)),
+    "tpe": Method(TPESampler),
+    "multivariate-tpe": Method(partial(TPESampler, multivariate=True)),
+    "gp": Method(GPSampler),
+    "tpe-on-accuracy": Method(loss="accuracy"),
+    "tpe-on-distance": Method(loss="distance"),
+    "tpe-on-expected-score": Method(loss="expected score"),
 }
 
 
-def grid_shares(costing: Costing) -> dict[AimConfig, float]:
-    """The table's settings, the unreduced one first, each with its share of the FLOPs."""
-    grid = [AimConfig(ratio, image_size=512) for ratio in MERGE_ONLY]
-    grid += [AimConfig(r, l1, l2, image_size=512) for r in RATIOS for l1 in STARTS for l2 in ENDS if l1 < l2]
-    flops = costing.table(grid)["llm_tflops"]
-    shares = zip(grid, flops / flops[0], strict=True)
-    return {config: share for config, share in shares if config.l1 is None or share <= max(FRACTIONS)}
+class Table:
+    """Every setting's real outcomes on every item."""
+
+    def __init__(self, measurements: Measurements, configs: Sequence[AimConfig]) -> None:
+        self.measurements = measurements
+        self.rows = {config: row for row, config in enumerate(dict.fromkeys([measurements.unreduced, *configs]))}
+        outcomes = measurements.outcomes(range(len(measurements.items)), list(self.rows))
+        distance, right, score, _ = outcomes.transpose(2, 0, 1)  # each [settings, items]
+        self.losses = {"accuracy": score[0] - score, "distance": distance, "expected score": right[0] - right}
+        self.losses["both"] = (1 - LABEL_WEIGHT) * distance + LABEL_WEIGHT * (right[0] - right)
 
 
-def plain_loop(scores: dict[AimConfig, float], fitting: set[AimConfig], seed: int) -> AimConfig:
-    """Sixty TPE trials on accuracy, with the budget as a constraint."""
-    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
-    best: dict[AimConfig, float] = {}
-    for _ in range(60):
-        trial = study.ask()
-        l1 = (*STARTS, ENDS[-1])[trial.suggest_int("l1", 0, len(STARTS))]
-        l2 = ENDS[trial.suggest_int("l2", 0, len(ENDS) - 1)]
-        ratio = trial.suggest_float("ratio", 0.125, 1.0, step=0.125)
-        prunes = l1 in STARTS and l1 < l2 and ratio in RATIOS
-        config = AimConfig(ratio, l1, l2, image_size=512) if prunes else AimConfig(ratio, image_size=512)
-        trial.set_constraint("budget", float(config not in fitting))
-        study.tell(trial, scores.get(config, 0.0))
-        if config in fitting:
-            best[config] = scores[config]
-    return max(best, key=best.__getitem__)
+class Replay:
+    """Stands in for `Measurements`. Its items have no labels, so a search steers by the `loss` given as distance."""
+
+    def __init__(self, table: Table, loss: str) -> None:
+        self.rows, self.losses, real = table.rows, table.losses[loss], table.measurements
+        self.unreduced, self.block, self.crew = real.unreduced, real.block, real.crew
+        self.items = [replace(item, answers=()) for item in real.items]
+
+    def outcomes(self, places: Sequence[int], configs: Sequence[AimConfig], step: str) -> Floats:
+        outcomes = np.zeros((len(configs), len(places), len(Outcome._fields)))
+        outcomes[..., 0] = self.losses[np.ix_([self.rows[config] for config in configs], places)]
+        return outcomes
 
 
-def covers(changes: Floats, groups: Sequence[Sequence[int]], rng: np.random.Generator) -> float:
-    """How often the interval from 50 images, drawn with replacement, holds the change over all of `groups`."""
-    truth, hits = 100 * changes[np.concatenate(groups)].mean(), []
-    for _ in range(20):
-        drawn = [groups[n] for n in rng.integers(len(groups), size=50)]
-        interval = paired_interval(changes[np.concatenate(drawn)], np.repeat(range(50), [len(each) for each in drawn]))
-        hits.append(interval.low <= truth <= interval.high)
-    return float(np.mean(hits))
+def open_photos(arguments: argparse.Namespace) -> tuple[Subject, Measurements]:
+    """Two yes-or-no questions about each photo. What was measured before is not measured again."""
+    whole = read_slice(arguments.data / "slices/photos/questions.jsonl", prompt="{question} Answer yes or no.")
+    by_photo: dict[Any, list[Any]] = {}
+    for item in whole.items:
+        if item.metric == "yes-no":
+            by_photo.setdefault(item.media, []).append(item)
+    items = [item for questions in by_photo.values() for item in questions[:2]][: arguments.items]
+    subject = Subject.of(read_model(SMALL), replace(whole, items=tuple(items)), AimConfig(image_size=512), "bfloat16")
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    path = arguments.out / "replay.jsonl"
+    ledger = Ledger(path)
+    ledger.recall(Ledger.read(path))
+    return subject, subject.measurements(ledger)
+
+
+def replay(table: Table, space: Sequence[Candidate], method: Method, trials: int, seed: int) -> list[float]:
+    """Search on half of the photos. The regrets on the other half, in points, and the work done."""
+    photos = groups_of(table.measurements.items)
+    shuffled = np.random.default_rng(seed).permutation(photos.max() + 1)
+    search, other = np.array_split(np.argsort(shuffled[photos], kind="stable"), 2)
+    measurements = cast(Measurements, Replay(table, method.loss))
+    tried = run_study(measurements, search.tolist(), space, trials=trials, sampler=method.sampler(seed=seed)).tried
+    finalists = sorted((each for each in tried if tried[each].finalist), key=lambda each: tried[each].loss)
+
+    def regret(loss: str, tier: int) -> float:
+        """How much more the choice loses than the best setting, were the budget at the top of `tier`."""
+        means = 100 * table.losses[loss][:, other].mean(axis=1)
+        chosen = next(each for each in finalists if each.tier >= tier)
+        return float(
+            means[table.rows[chosen.config]] - min(means[table.rows[c.config]] for c in space if c.tier >= tier)
+        )
+
+    cheaper = np.mean([regret("both", tier) for tier in {each.tier for each in space} - {0}])
+    return [
+        regret("both", 0),
+        regret("accuracy", 0),
+        float(cheaper),
+        sum(len(each.outcomes) for each in tried.values()),
+    ]
 
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--splits", type=int, default=30)
+    parser.add_argument("--items", type=int, default=128)
+    parser.add_argument("--splits", type=int, default=60)
+    parser.add_argument("--trials", type=int, default=TRIALS)
+    parser.add_argument(
+        "--methods", nargs="+", choices=METHODS, default=list(METHODS), help="the first is the baseline"
+    )
     arguments = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    subject, measurements = open_workload(arguments, SMALL, "photos")
-    costing, items = costing_of(subject), subject.data.items
-    grid = list(share := grid_shares(costing))
-    table = measurements.outcomes(range(len(items)), grid)
-    score = dict(zip(grid, table[..., Outcome._fields.index("score")], strict=True))
-    numbers = groups_of(items)
-    groups = [np.flatnonzero(numbers == number).tolist() for number in range(numbers.max() + 1)]
-    spaces = {fraction: thin_out(costing, Budget(fraction=fraction), grid, {}) for fraction in FRACTIONS}
+    subject, measurements = open_photos(arguments)
+    spaces = [build_space(costing_of(subject), Budget(fraction=each), Pins(), other_views=False) for each in FRACTIONS]
+    table = Table(measurements, [candidate.config for space in spaces for candidate in space])
 
-    found: dict[str, list[float]] = defaultdict(list)
-    coverage = []
-    for seed in range(arguments.splits):
-        rng = np.random.default_rng(seed)
-        order = [groups[n] for n in rng.permutation(len(groups))]
-        search, whole, unseen = (np.concatenate(part).tolist() for part in (order[:50], order[:100], order[100:]))
-        for fraction, space in spaces.items():
-            fitting = [config for config in grid if share[config] <= fraction]
-            chosen = {"best in hindsight": max(fitting, key=lambda config: score[config].mean())}
-            for places in (search, whole):
-                seen = {config: score[config][places].mean() for config in grid}
-                chosen[f"plain loop on {len(places)}"] = plain_loop(seen, set(fitting), seed)
-            for name, signal in SIGNALS.items():
-                race = Race(measurements, search, signal)
-                race.run(space, TRIALS, seed, float("inf"), favour_budget=True)
-                chosen[f"race on {name}"] = min(race.running, key=lambda each: race.standings[each].loss).config
-            for name, config in chosen.items():
-                found[name].append(100 * score[config][unseen].mean())
-            coverage.append(covers(score[chosen["race on half and half"]] - score[grid[0]], order[50:], rng))
-
-    print(f"{len(grid)} settings × {len(items)} items; unreduced {100 * score[grid[0]].mean():.1f}")
-    print(
-        f"Measured accuracy on unseen images, mean of {arguments.splits} splits (± its standard error against the loop)"
-    )
-    print(f"{'budget':<24}" + "".join(f"{fraction:>7}" for fraction in FRACTIONS) + "    all")
-    for name, values in found.items():
-        by_split = np.reshape(values, (-1, len(FRACTIONS)))
-        gap = (by_split - np.reshape(found["plain loop on 200"], by_split.shape)).mean(axis=1)
-        cells = "".join(f"{value:7.1f}" for value in by_split.mean(axis=0))
-        print(f"{name:<24}{cells}{by_split.mean():7.2f} ± {gap.std() / len(gap) ** 0.5:.2f}")
-    print(f"The 95% intervals cover the true change {np.mean(coverage):.1%} of the time.")
+    print(f"{len(table.rows) - 1} settings × {len(measurements.items)} items, {arguments.splits} splits")
+    print("Measured regret in points (its difference from the first method's ± a 95% interval over the splits)")
+    print(f"{'':24}{'loss':24}{'accuracy':24}{'loss in cheaper tiers':24}outcomes  CPU seconds")
+    results = {}
+    for name in arguments.methods:
+        begun = time.process_time()
+        runs = [
+            [replay(table, space, METHODS[name], arguments.trials, seed) for space in spaces]
+            for seed in range(arguments.splits)
+        ]
+        seconds = (time.process_time() - begun) / arguments.splits / len(spaces)
+        results[name] = np.mean(runs, axis=1)  # [splits, 4]
+        gaps = results[name] - results[arguments.methods[0]]
+        margins = stats.t.ppf(0.975, len(gaps) - 1) * stats.sem(gaps)
+        means = results[name].mean(axis=0)
+        cells = [f"{means[n]:.2f} ({gaps[:, n].mean():+.2f} ± {margins[n]:.2f})" for n in range(3)]
+        print(f"{name:24}{cells[0]:24}{cells[1]:24}{cells[2]:24}{means[3]:<10.0f}{seconds:.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,133 @@
-"""The Optuna study that records a search, for optuna-dashboard and for the user's own analysis."""
+"""The Optuna study that drives a search. It proposes settings in batches, and is told how they ended."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 
 import optuna
+from optuna.samplers import BaseSampler, TPESampler
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
 
-from aim_tune.search.proposals import distributions, parameters
-from aim_tune.search.race import Race
+from aim_tune.evaluate.measurements import Measurements, OutOfTime
+from aim_tune.search.halving import FIRST_RUNG_ITEMS, SuccessiveHalving, Tried
+from aim_tune.search.sampler import DIRECTIONS, SpaceSampler
 from aim_tune.search.space import Candidate
 from analytic.errors import InputError
 
+TRIALS = 48
 JOURNAL = "optuna-journal.log"
 
 
+@dataclass(frozen=True)
+class Found:
+    tried: dict[Candidate, Tried]
+    finished: bool  # false if the deadline came first
+    trusts_labels: bool
+
+
+def run_study(
+    measurements: Measurements,
+    places: Sequence[int],
+    space: Sequence[Candidate],
+    *,
+    trials: int | None = None,
+    seed: int = 0,
+    favour_budget: bool = True,
+    deadline: float = float("inf"),
+    url: str | None = None,
+    folder: Path | None = None,
+    name: str = "search",
+    axis: str = "cost",
+    sampler: BaseSampler | None = None,
+) -> Found:
+    """Search `space` on the items at `places`. With `favour_budget`, half of the trials go to the costliest tier."""
+    if not space:
+        return Found({}, finished=True, trusts_labels=True)
+    trials = trials or min(TRIALS, max(12, 3 * len(places) // 2))  # a few items cannot tell many settings apart
+    tiers = sorted({candidate.tier for candidate in space})
+    if favour_budget and len(tiers) > 1:
+        tiers = [tier for cheaper in tiers[1:] for tier in (tiers[0], cheaper)]
+    turns = cycle(tiers)
+    halving = SuccessiveHalving(measurements, places, any(candidate.sees_more for candidate in space))
+    study, on_leader = StoredStudy(space), measurements.crew.from_leader
+    on_leader(lambda: study.create(open_storage(url, folder), name, axis, sampler or TPESampler(seed=seed)))
+
+    try:
+        for size in (max(1, trials // 2), trials // 6, trials // 6, trials // 6):
+            batch = on_leader(partial(study.ask, list(islice(turns, size))))
+            candidates = [*halving.tried, *(space[index] for index in batch)]
+            if not halving.tried:  # one block always runs, so that there is an answer however short the time is
+                halving.run_rung(candidates, min(FIRST_RUNG_ITEMS, measurements.block))
+                measurements.deadline = deadline
+            halving.run_rung(candidates, FIRST_RUNG_ITEMS)
+            on_leader(partial(study.note_first_rung, halving.tried))
+        halving.run_later_rungs(trials // 6, favour_budget)
+        finished = True
+    except OutOfTime:
+        finished = False
+    measurements.deadline = float("inf")
+    on_leader(lambda: study.tell(halving.tried))
+    return Found(halving.tried, finished, halving.trusts_labels)
+
+
+class StoredStudy:
+    """One trial for each setting. Under torchrun only the leader calls these methods."""
+
+    def __init__(self, space: Sequence[Candidate]) -> None:
+        self.space = space
+        self.trials: dict[Candidate, optuna.Trial] = {}
+
+    def create(self, storage: optuna.storages.BaseStorage, name: str, axis: str, inner: BaseSampler) -> None:
+        """A finished trial cannot change, so a resumed search replaces its study and replays its measurements."""
+        if name in optuna.get_all_study_names(storage):
+            optuna.delete_study(study_name=name, storage=storage)
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)  # Optuna announces each new study
+        self.sampler = SpaceSampler(self.space, inner)
+        self.study = optuna.create_study(storage=storage, sampler=self.sampler, study_name=name, directions=DIRECTIONS)
+        optuna.logging.set_verbosity(verbosity)
+        self.study.set_user_attr("objectives", [axis, "loss"])
+        for candidate, params in zip(self.space, self.sampler.params, strict=True):
+            if candidate.label:
+                self.study.enqueue_trial(params, {"tier": candidate.tier})
+
+    def ask(self, tiers: Sequence[int]) -> list[int]:
+        """Places in the space: the enqueued settings, and then a proposal for each of `tiers` while any is left."""
+        batch = [self._start(self.study.ask()) for _ in self.study.get_trials(states=[TrialState.WAITING])]
+        for tier in tiers[: len(self.space) - len(self.trials)]:
+            trial = self.study.ask()
+            trial.set_user_attr("tier", tier)
+            batch.append(self._start(trial))
+        return batch
+
+    def note_first_rung(self, tried: Mapping[Candidate, Tried]) -> None:
+        for candidate, trial in self.trials.items():
+            if "first_rung" not in trial.user_attrs:
+                trial.set_user_attr("first_rung", [candidate.cost, tried[candidate].loss])
+
+    def tell(self, tried: Mapping[Candidate, Tried]) -> None:
+        for candidate, trial in self.trials.items():
+            if candidate not in tried:  # the deadline came before its batch had run
+                self.study.tell(trial, state=TrialState.FAIL)
+            elif tried[candidate].finalist:
+                self.study.tell(trial, [candidate.cost, tried[candidate].loss])
+            else:
+                self.study.tell(trial, state=TrialState.PRUNED)
+
+    def _start(self, trial: optuna.Trial) -> int:
+        params = {knob: trial.suggest_categorical(knob, values) for knob, values in self.sampler.choices.items()}
+        index = self.sampler.params.index(params)
+        config = self.space[index].config
+        for key, value in {"candidate": index, "setting": str(config), "config": config.to_dict()}.items():
+            trial.set_user_attr(key, value)
+        self.trials[self.space[index]] = trial
+        return index
+
+
 def open_storage(url: str | None, folder: Path | None) -> optuna.storages.BaseStorage:
-    """The ledger is what resumes a run, so the folder's journal starts afresh, clear of what a kill left in it."""
     if url is not None:
         try:
             return optuna.storages.RDBStorage(url)
@@ -27,38 +138,7 @@ def open_storage(url: str | None, folder: Path | None) -> optuna.storages.BaseSt
             ) from error
     if folder is None:
         return optuna.storages.InMemoryStorage()
-    for stale in folder.glob(f"{JOURNAL}*"):
+    for stale in folder.glob(f"{JOURNAL}*"):  # a kill may have left a lock or half a line
         stale.unlink()
     path = str(folder / JOURNAL)
     return optuna.storages.JournalStorage(JournalFileBackend(path, JournalFileOpenLock(path)))
-
-
-class StudyRecord:
-    """A trial runs while its setting is in the race. It is pruned if it drops out, and complete as a finalist."""
-
-    def __init__(self, storage: optuna.storages.BaseStorage, name: str, axis: str, space: Sequence[Candidate]) -> None:
-        self.study = optuna.create_study(
-            storage=storage, study_name=name, directions=["minimize"] * 2, load_if_exists=True
-        )
-        self.study.set_user_attr("objectives", [axis, "loss"])
-        self.ranges = distributions(space)
-        self.numbers = {trial.user_attrs["setting"]: trial.number for trial in self.study.get_trials(deepcopy=False)}
-
-    def enter(self, candidate: Candidate) -> None:
-        if (setting := str(candidate.config)) not in self.numbers:
-            attributes = {"setting": setting, "config": candidate.config.to_dict()}
-            self.study.add_trial(
-                optuna.trial.create_trial(
-                    state=TrialState.RUNNING,
-                    params=parameters(candidate),
-                    distributions=self.ranges,
-                    user_attrs=attributes,
-                )
-            )
-            self.numbers[setting] = len(self.numbers)
-
-    def close(self, race: Race) -> None:
-        finalists = {str(each.config): [each.cost, race.standings[each].loss] for each in race.running}
-        for setting, number in self.numbers.items():
-            state = TrialState.COMPLETE if setting in finalists else TrialState.PRUNED
-            self.study.tell(number, finalists.get(setting), state, skip_if_finished=True)
