@@ -11,8 +11,9 @@ from aim_tune.data.media import Media, joint_digest
 from aim_tune.data.metrics import AUTO, CHOICE, METRICS, PROSE, YES_NO, Metric, metric_for_label, metric_for_output
 from aim_tune.data.scoring.kinds import label_text
 from aim_tune.data.scoring.options import LETTERS
+from aim_tune.data.scoring.prose import is_long
 from aim_tune.data.scoring.task import Task
-from aim_tune.data.scoring.unwrap import after_reasoning
+from aim_tune.data.scoring.unwrap import after_reasoning, unwrap
 from analytic.errors import InputError
 
 
@@ -69,7 +70,7 @@ class Item:
     def score(self, output: str) -> Score:
         """An item with no labels scores 0, but still tells whether the output could be read."""
         if not self.answers:
-            return Score(0.0, metric_for_output(self.metric, output).read(output, self._task) is not None)
+            return Score(0.0, self._metric_for(output).read(output, self._task) is not None)
         if self.custom:
             value = self._custom_score(output, self.answers)
             return Score(value or 0.0, value is not None)
@@ -123,7 +124,10 @@ class Item:
 
     def _metric_for(self, reference: str) -> Metric:
         if not self.answers:
-            return metric_for_output(self.metric, reference)
+            metric = metric_for_output(self.metric, reference)
+            # A lettered list in a request may be steps to follow, which a long answer with no letter gives away.
+            is_open = metric is CHOICE and metric.read(reference, self._task) is None and is_long(unwrap(reference))
+            return metric_for_output(AUTO, reference) if is_open else metric
         metrics = list(self._labels())
         return next((metric for metric in metrics if metric.read(reference, self._task) is not None), metrics[0])
 

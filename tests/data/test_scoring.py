@@ -132,7 +132,39 @@ def test_vqa_accuracy_is_the_mean_over_all_sets_of_nine(votes):
     assert item("vqa", *votes).score("The cat.").value == pytest.approx(expected)
 
 
-pieces = 'A B no yes one 1 2 000 . , ( ) [ ] { } : " - / % $ e9 千 or May <think> </think> ``` \\boxed{ Answer:'.split()
+pieces = [
+    "A",
+    "B",
+    "no",
+    "yes",
+    "one",
+    "1",
+    "2",
+    "000",
+    ".",
+    ",",
+    "(",
+    ")",
+    "[",
+    "]",
+    "{",
+    "}",
+    ":",
+    '"',
+    "-",
+    "/",
+    "%",
+    "$",
+    "e9",
+    "千",
+    "or",
+    "May",
+    "<think>",
+    "</think>",
+    "```",
+    "\\boxed{",
+    "Answer:",
+]
 outputs = st.text() | st.lists(st.sampled_from([*pieces, " ", "\n"])).map("".join)
 
 
@@ -148,6 +180,7 @@ def test_any_output_scores_in_range_and_agrees_with_itself(metric, labels, a, b)
 def test_agreement_needs_no_labels():
     assert item("choice", options=ACTIONS).agreement("Answer: B", "tap dancing") == 1
     assert item("yes-no").agreement(" No.", "There is no car.") == 1
+    assert item("choice", options=ACTIONS).is_prose("First the man stands up, and then he walks to the door.")
     assert item("yes-no").agreement("Perhaps", "Perhaps") is None
 
 

@@ -11,7 +11,7 @@ Box = tuple[float, ...]
 
 _COORDINATE = r"-?\d{1,9}(?:\.\d+)?"
 _NUMBER = regex.compile(rf"(?<![\w.]){_COORDINATE}(?![\d_]|d\b)")
-_FOUR = rf"[\[(]+\s*({_COORDINATE})(?:[\s,()\[\]]+({_COORDINATE})){{3}}\s*[\])]+"
+_FOUR = rf"[\[(]{{1,2}}\s*{_COORDINATE}(?:[\s,()\[\]]+{_COORDINATE}){{3}}\s*[\])]{{1,2}}"
 _BRACKETED = regex.compile(_FOUR)
 _WHOLE = regex.compile(rf"(?:<\|box_start\|>|<box>)?{_FOUR}(?:<\|box_end\|>|</box>)?\.?")
 

@@ -21,7 +21,7 @@ _LAYOUTS = (
     r"(?P<year>\d{4}) ?[-/.年년] ?(?P<month>\d\d?) ?[-/.月월] ?(?P<day>\d\d?)[日일]?",
     rf"(?P<first>\d\d?)(?P<mark> ?[-/] ?|\. ?)(?P<second>\d\d?)(?P=mark){_YEAR}",
     rf"{_DAY}[-/. ]{{0,2}}(?:of |de )?{_NAME}[-/., ]{{0,2}}(?:de )?{_YEAR}",
-    rf"\b{_NAME}[-/. ]{{1,2}}{_DAY}[-/., ]{{1,2}}{_YEAR}",
+    rf"\b{_NAME}[-/. ]{{1,2}}(?:the )?{_DAY}[-/., ]{{1,2}}{_YEAR}",
     rf"{_CENTURY_YEAR}[-/ ]{_NAME}[-/ ]{_DAY}",
     rf"{_CENTURY_YEAR}(?P<month>[01]\d)(?P<day>\d\d)",
     rf"(?P<first>\d\d)(?P<second>\d\d){_CENTURY_YEAR}",

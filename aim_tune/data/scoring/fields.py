@@ -1,6 +1,7 @@
 """JSON, field by field."""
 
 import json
+import re
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
@@ -15,6 +16,7 @@ from aim_tune.data.scoring.words import plain
 from aim_tune.data.scoring.yes_no import whole_yes_no
 
 _DECODER = json.JSONDecoder(strict=False)
+_OPENING = re.compile(r"""\{\s*["'}]|\[\s*["'{]""")
 _MOST_DEPTH = 50
 _MOST_REPAIRED_CHARACTERS = 50_000
 
@@ -36,6 +38,18 @@ def whole_json(text: str) -> Document | None:
         return None
 
 
+def is_mostly_json(text: str) -> bool:
+    """Whether most of a text is an object, or a list of objects or texts, as after "Here is the JSON:"."""
+    start = _OPENING.search(text)
+    if start is None:
+        return False
+    try:
+        length = _DECODER.raw_decode(text, start.start())[1] - start.start()
+    except (ValueError, RecursionError):
+        return start.start() == 0
+    return 2 * length >= len(text) or text[: start.start()].rstrip().endswith(":")
+
+
 def read_json(text: str, task: Task | None = None) -> Document | None:
     """The first object or list in a text. Single quotes, trailing commas and a missing end are forgiven."""
     starts = [at for at in (text.find("{"), text.find("[")) if at >= 0]
@@ -48,9 +62,9 @@ def read_json(text: str, task: Task | None = None) -> Document | None:
         return _repaired(text[:_MOST_REPAIRED_CHARACTERS])
 
 
-def field_accuracy(answer: Document, label: Document, order: str | None = None) -> float:
+def field_accuracy(answer: Document, label: Document) -> float:
     """The share of right values, among the label's and those that the answer adds."""
-    right, total = _compare(answer.root, label.root, order)
+    right, total = _compare(answer.root, label.root)
     return right / total
 
 
@@ -84,7 +98,7 @@ def _tidy(value: Any, depth: int) -> Any:
     return value
 
 
-def _compare(answer: Any, label: Any, order: str | None) -> tuple[float, int]:
+def _compare(answer: Any, label: Any) -> tuple[float, int]:
     """The credit earned, and the number of values that it is out of."""
     if _is_box(label) and _is_four_numbers(answer):
         return overlap(tuple(answer), tuple(label)), 1
@@ -95,8 +109,8 @@ def _compare(answer: Any, label: Any, order: str | None) -> tuple[float, int]:
     elif isinstance(answer, dict | list) or isinstance(label, dict | list):
         return 0.0, max(_size(answer), _size(label))
     else:
-        return _same_value(answer, label, order), 1
-    results = [_compare(first, second, order) for first, second in pairs] or [(1.0, 1)]
+        return _same_value(answer, label), 1
+    results = [_compare(first, second) for first, second in pairs] or [(1.0, 1)]
     return sum(right for right, _ in results), sum(total for _, total in results)
 
 
@@ -111,14 +125,14 @@ def _aligned(answer: list[Any], label: list[Any]) -> list[tuple[Any, Any]]:
     return pairs
 
 
-def _same_value(answer: Any, label: Any, order: str | None) -> float:
+def _same_value(answer: Any, label: Any) -> float:
     if answer is None or label is None:
         return float(answer is label)
     said, wanted = plain(str(answer)), plain(str(label))
     if said == wanted:
         return 1.0
     if (first := whole_date(said)) and (second := whole_date(wanted)):
-        return float(same_date(first, second, order))
+        return float(same_date(first, second))
     if (number := whole_number(said)) and (other := whole_number(wanted)):
         return float(same_number(number, other))
     if verdict := whole_yes_no(wanted):

@@ -6,12 +6,12 @@ from functools import lru_cache
 
 from aim_tune.data.scoring.boxes import whole_box
 from aim_tune.data.scoring.dates import whole_date, written_order
-from aim_tune.data.scoring.fields import whole_json
+from aim_tune.data.scoring.fields import is_mostly_json, whole_json
 from aim_tune.data.scoring.numbers import whole_number
 from aim_tune.data.scoring.phrases import is_formula
 from aim_tune.data.scoring.prose import is_long
 from aim_tune.data.scoring.unwrap import unwrap, without_preface
-from aim_tune.data.scoring.words import plain, sentences
+from aim_tune.data.scoring.words import is_sentence, plain, sentences, words
 from aim_tune.data.scoring.yes_no import CODES, opening_verdict, whole_yes_no
 
 _FEWEST_VOTES = 4
@@ -35,20 +35,16 @@ def kind_of(text: str) -> str:
         return "json"
     if len(text) <= _MOST_CHARACTERS_IN_A_VALUE and (kind := _kind_of_value(plain(text))):
         return kind
-    return "free-form" if is_long(text) and not is_formula(text) else "exact"
+    is_prose = is_long(text) or (text.endswith(".") and len(text.split()) > 2 and is_sentence(words(text)))
+    return "free-form" if is_prose and not is_formula(text) else "exact"
 
 
 def kind_of_output(text: str) -> str:
     """As `kind_of`, for a model's unwrapped output. With no label to look for, any text is compared as prose."""
-    if text.startswith(("{", "[{", "[\n", '["')) or (text.endswith(("}", "]")) and _holds_json(text)):
+    if is_mostly_json(text):
         return "json"
     kind = kind_of(without_preface(text).strip("*"))
     return "free-form" if kind == "exact" else kind
-
-
-def _holds_json(text: str) -> bool:
-    """After a line such as "Here is the JSON:"."""
-    return bool(whole_json(text.partition(":")[2].strip())) and not whole_box(text.partition(":")[2].strip())
 
 
 def _kind_of_value(text: str) -> str | None:

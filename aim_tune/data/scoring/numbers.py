@@ -16,7 +16,7 @@ from aim_tune.data.scoring.words import stem, topic, words
 
 _SHORT_SCALES = {"k": 10**3, "mn": 10**6, "bn": 10**9, "万": 10**4, "亿": 10**8}
 _NUMBER = regex.compile(
-    rf"""(?P<bound>(?<![a-z])\L<bounds>\ ?)?
+    rf"""(?P<bound>(?<![a-z=-])\L<bounds>\ ?)?
     (?P<minus>(?<![\w%])-|\b(?:minus|negative)\ )?
     (?:(?P<unit>(?<![a-z])\L<currencies>|\p{{Sc}})(?:\.(?=[\ \d])(?<=[a-z]\.))?\ ?(?P<minus>-)?)?
     (?:
@@ -24,10 +24,10 @@ _NUMBER = regex.compile(
         (?:(?P<above>\d{{1,9}})/(?P<below>[1-9]\d{{0,8}})
           |(?P<digits>\d{{1,3}}(?:[\ ']\d{{3}})+(?:[.,]\d+)?|\d+(?:[.,]\d+)*|(?<![\w.])\.\d+)(?P<power>e[-+]?\d\d?)?)
         (?!\d|[.,:/]\d)
-        (?:\ ?(?P<scale>\L<scales>)(?![a-z]))?
+        (?:\ ?(?P<scale>\L<scales>)(?!\p{{Latin}}))?
       |(?P<spelled>(?-x:{SPELLED}))
     )
-    (?:\ ?(?P<unit>\L<units>|\p{{Sc}})(?![a-z]))?""",
+    (?:\ ?(?P<unit>\L<units>|\p{{Sc}})(?!\p{{Latin}}))?""",
     regex.VERBOSE | regex.IGNORECASE,
     bounds=list(BOUNDS),
     currencies=list(CURRENCIES),
@@ -36,6 +36,7 @@ _NUMBER = regex.compile(
 )
 _BARE = regex.compile(r"-?(?:0|[1-9]\d{0,30})(?:\.\d+)?", regex.ASCII)
 _GROUPED = regex.compile(r"[1-9]\d{0,2}([.,])(?:\d{2,3}\1)*\d{3}")
+_GROUPED_BY_POINT = regex.compile(r"[1-9]\d{0,2}\.\d{3}")
 _NONE = regex.compile(r"\b(?:no one|no(?= \p{L})|none|nobody|not(?: \p{L}+)? any)\b|没有|^no\W*$", regex.IGNORECASE)
 _SINGLE = regex.compile(r"\b(?:is|see|only|just|shows|'s) an? (?:single )?(\p{L}+)", regex.IGNORECASE)
 _LEADING_ZERO = regex.compile(r"0\d+")
@@ -46,6 +47,8 @@ class Quantity(NamedTuple):
     unit: str = ""
     bound: str = ""
     """One of <, ≤, ≥ and >, if it is a limit."""
+    may_be_thousands: bool = False
+    """For an amount such as 1.234 €, whose point may group thousands."""
 
 
 def whole_number(text: str) -> Quantity | None:
@@ -75,9 +78,11 @@ def same_number(answer: Quantity, label: Quantity) -> bool:
     """A unit may be left out, but not changed. 12% is also 0.12."""
     if answer.bound != label.bound:
         return False
-    if answer.unit and label.unit:
-        return answer.unit == label.unit and answer.value == label.value
-    return answer.value == label.value or _fraction(answer) == _fraction(label)
+    if answer.unit and label.unit and answer.unit != label.unit:
+        return False
+    if answer.unit == label.unit and answer.may_be_thousands == label.may_be_thousands:
+        return answer.value == label.value
+    return not _readings(answer).isdisjoint(_readings(label))
 
 
 def _numbers(text: str) -> Iterator[Mention]:
@@ -91,7 +96,10 @@ def _numbers(text: str) -> Iterator[Mention]:
 
 
 def _implied(text: str, question: str) -> Iterator[Mention]:
-    """For a text with no figure or English number: "There is a dog", or a number in another language."""
+    """For a text with no figure or English number: "There is a dog", a date's year, or another language's number."""
+    if "year" in topic(question):
+        for date in find_dates(text):
+            yield date._replace(value=Quantity(Decimal(date.value.day_first.year)))
     for match in _SINGLE.finditer(text):
         if stem(match[1].lower()) in topic(question) or "single" in match[0]:
             yield Mention(Quantity(Decimal(1)), *match.span())
@@ -125,7 +133,11 @@ def _quantity(match: regex.Match[str]) -> Quantity | None:
     if units[1:] == ["m"]:  # $5M
         value *= SCALES["million"]
     bound = BOUNDS.get((match["bound"] or "").strip().lower(), "")
-    return Quantity(value.copy_negate() if match["minus"] else value, units[0] if units else "", bound)
+    unit = units[0] if units else ""
+    may_be_thousands = (
+        unit in CURRENCIES and unit not in "$£" and bool(_GROUPED_BY_POINT.fullmatch(match["digits"] or ""))
+    )
+    return Quantity(value.copy_negate() if match["minus"] else value, unit, bound, may_be_thousands)
 
 
 def _decimal(digits: str, power: str) -> Decimal | None:
@@ -142,5 +154,7 @@ def _decimal(digits: str, power: str) -> Decimal | None:
     return Decimal(f"{whole.replace(',', '').replace('.', '')}.{digits[last + 1 :]}{power}")
 
 
-def _fraction(quantity: Quantity) -> Decimal:
-    return quantity.value.scaleb(-2) if quantity.unit == "%" else quantity.value
+def _readings(quantity: Quantity) -> set[Decimal]:
+    if quantity.unit == "%":
+        return {quantity.value, quantity.value / 100}
+    return {quantity.value, quantity.value * 1000} if quantity.may_be_thousands else {quantity.value}

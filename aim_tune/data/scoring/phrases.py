@@ -1,22 +1,36 @@
 """Short text: a name, a colour, a code or a formula, given bare or inside a sentence."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 import regex
 
 from aim_tune.data.scoring.task import Task
 from aim_tune.data.scoring.unwrap import before_doubt
-from aim_tune.data.scoring.vocabulary import ARTICLES, FUNCTION_WORDS, SCENE_WORDS
-from aim_tune.data.scoring.words import Word, find_words, is_denied, is_sentence, key_words, plain, sentences, words
+from aim_tune.data.scoring.vocabulary import ARTICLES, FUNCTION_WORDS, SCENE_WORDS, VERBS
+from aim_tune.data.scoring.words import (
+    Word,
+    find_words,
+    is_denied,
+    is_question,
+    is_sentence,
+    key_words,
+    plain,
+    sentences,
+    words,
+)
 
 _FORMULA = regex.compile(r"\\[a-zA-Z]{2}|\^|_ ?\{")
 _MATHS_MARKS = regex.compile(r"\s|\$|\\[()\[\]]|\\left|\\right")
 _SINGLE_IN_BRACES = regex.compile(r"(?<=[_^])\{(\w)\}")
-_LISTED_AFTER = regex.compile(r"[\"']?(?:,? (?:or|and)\b| ?/|(?:, (?:an? )?[\w-]+)+(?:,| or\b| and\b)|[、或])")
-_LISTED_BEFORE = regex.compile(r"(?r)(?:\b(?:or|and) |/ ?|, (?:an? )?[\w-]+, |[、或])(?:an? |the )?[\"']?$")
+_LISTED_AFTER = regex.compile(
+    r"[\"']?(?:,? or\b|,? and (?!(?:it|he|she|they|is|has)\b)| ?/|[,;] (?:an? )?[\w-]+(?:[,;]| or\b| and\b)|[、或])"
+)
+_LISTED_BEFORE = regex.compile(r"(?r)(?:\b(?:or|and) |/ ?|[,;] (?:an? )?[\w-]+[,;] |[、或])(?:an? |the )?[\"']?$")
 _CODE_CHARACTER = regex.compile(r"[A-Za-z\d]")
 _MOST_WORDS_IN_A_LIST_ITEM = 3
 _MOST_WORDS_IN_AN_ANSWER = 60
+_MOST_MODIFIERS = 2
 
 
 def is_formula(text: str) -> bool:
@@ -42,10 +56,15 @@ def read_phrase(text: str, task: Task) -> str | None:
     said = words(opening)
     if not said or phrase_key(opening) in keys or is_formula(opening):
         return _formula_in(opening, keys) or phrase_key(opening) or None
-    if (is_sentence(said) or ":" in opening) and len(said) <= _MOST_WORDS_IN_AN_ANSWER:
+    if is_question(opening):
+        return None
+    if _is_worded(opening, said):
         for key, label in keys.items():
             if _gives(text, len(opening), key_words(label)):
                 return key
+    for key, label in keys.items():
+        if said[0].isdigit() and len(said) == 1 and regex.fullmatch(rf"{said[0]} (?:\p{{Ll}}+|[A-Z]{{3}})", label):
+            return key  # "3" for "3 dogs"
     # "The car is blue" and "blue" are one answer to "What colour is the car?".
     filler = (FUNCTION_WORDS | SCENE_WORDS) - {"and"}
     content = [word for word in said if word not in filler]
@@ -53,12 +72,16 @@ def read_phrase(text: str, task: Task) -> str | None:
     return _joined(new or content or said)
 
 
+def _is_worded(text: str, said: Sequence[str]) -> bool:
+    """Whether a text puts words around its answer. A bare phrase has to be the label: "hot dog" is not "dog"."""
+    has_grammar = is_sentence(said) or not FUNCTION_WORDS.isdisjoint(said[:-1]) or ":" in text
+    return has_grammar and len(said) <= _MOST_WORDS_IN_AN_ANSWER
+
+
 def _joined(said: Sequence[str]) -> str:
-    """Spacing is no difference between letters ("T shirt"), but is one between digits ("1 23" and "12 3")."""
-    key = ""
-    for word in said:
-        key += f" {word}" if key[-1:].isdigit() and word[0].isdigit() and len(said) < 3 else word
-    return key
+    """Spacing is no difference in "T shirt" or in a phone number, but two numbers stay two: "3-1" is not "31"."""
+    is_pair = len(said) == 2 and all(word[0].isdigit() for word in said)
+    return " ".join(said) if is_pair else "".join(said)
 
 
 def _formula_in(text: str, keys: dict[str, str]) -> str | None:
@@ -93,9 +116,22 @@ def _gives(text: str, opening_end: int, label: tuple[str, ...]) -> bool:
         if FUNCTION_WORDS.issuperset(label) and text[last.end : opening_end].strip(".\"' "):
             continue  # "a" or "it" in passing
         is_listed = _LISTED_BEFORE.match(text, 0, word.start) or _LISTED_AFTER.match(text, last.end)
-        if not is_listed and not _is_part(text, found, at, end):
+        if not (is_listed or _is_part(text, found, at, end) or _is_in_a_heap(text, found, at, end)):
             return True
     return False
+
+
+def _is_in_a_heap(text: str, found: list[Word], start: int, end: int) -> bool:
+    """Whether more words are strung to these than could describe them, as in "cat dog bird fish"."""
+
+    def is_strung(neighbour: int, left: int) -> bool:
+        word = found[neighbour].text
+        is_grammar = word in FUNCTION_WORDS or word in VERBS or word.endswith(("ing", "ed", "ly"))
+        return text[found[left].end : found[left + 1].start] == " " and not is_grammar
+
+    before = takewhile(lambda at: is_strung(at, at), reversed(range(start)))
+    after = takewhile(lambda at: is_strung(at, at - 1), range(end, len(found)))
+    return len([*before, *after]) > _MOST_MODIFIERS
 
 
 def _is_part(text: str, found: list[Word], start: int, end: int) -> bool:

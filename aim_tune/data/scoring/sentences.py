@@ -13,6 +13,7 @@ from aim_tune.data.scoring.words import clauses, relevance, words
 _LIST_JOINT = regex.compile(r"[\s,;/~-]*(?:(?:or|and|to)\b\s*)?", regex.IGNORECASE)
 _ALTERNATIVE = regex.compile(r"[\s,(]*(?:\p{L}+[\s,]+)?or (?:\p{L}+ ){0,3}", regex.IGNORECASE)
 _DENIAL = regex.compile(r"(?r)\b(?:not|instead of) $", regex.IGNORECASE)
+_STATING = regex.compile(r"(?r)(?:\b(?:is|are|was|were)|:)\s*$", regex.IGNORECASE)
 _CONCLUSION = regex.compile(r"=|\b(?:so|therefore|thus|hence|in total|altogether|a total of)\b", regex.IGNORECASE)
 _MOST_MENTIONS = 200
 
@@ -31,15 +32,16 @@ def the_answer(mentions: Sequence[Mention], text: str, question: str) -> Any:
     spans = clauses(text)
     asked = set(words(question))
 
-    def rank(mention: Mention) -> tuple[bool, bool, float, bool, int]:
+    def rank(mention: Mention) -> tuple[bool, bool, float, bool, bool, int]:
         start, end = next(span for span in spans if span[1] > mention.start)
         own = words(text[mention.start : mention.end])
         is_new = not asked.issuperset(own)
         is_result = text[start : mention.start].rstrip().endswith("=")
+        is_stated = bool(_STATING.match(text, start, mention.start))
         concludes = bool(_CONCLUSION.search(text, start, end))
         # Of the steps of a calculation the last one is its result.
         place = mention.start if is_result else -mention.start
-        return is_new, concludes, relevance(text[start:end], question), is_result, place
+        return is_new, concludes, relevance(text[start:end], question), is_result, is_stated, place
 
     best = max(mentions, key=rank)
     at = mentions.index(best)

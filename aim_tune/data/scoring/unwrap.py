@@ -6,12 +6,12 @@ from contextlib import suppress
 import regex
 
 from aim_tune.data.scoring.vocabulary import HEDGES, REFUSALS
-from aim_tune.data.scoring.words import UNSPACED, clauses, plain, sentences
+from aim_tune.data.scoring.words import clauses, plain, sentences
 
 _WRAPPERS = (
     regex.compile(r"<answer>(.*?)(?:</answer>|$)", regex.DOTALL | regex.IGNORECASE),
     regex.compile(r"<\|begin_of_box\|>(.*?)<\|end_of_box\|>", regex.DOTALL),
-    regex.compile(r"\\boxed\{((?:[^{}]++|\{(?1)\})*+)\}"),
+    regex.compile(r"\\boxed\{(?!.*?\\boxed)((?:[^{}]++|\{(?1)\})*+)\}", regex.DOTALL),
 )
 _LATEX_TEXT = regex.compile(r"\\(?:text|textbf|mathrm)\{([^{}]*)\}")
 _FENCE = regex.compile(r"```(?:[\w+-]*[ \t]*\n|json)?(.*?)(?:```|$)", regex.DOTALL)
@@ -25,7 +25,7 @@ _MOST_WORDS_AROUND_A_FENCE = 40
 
 
 def _any_of(phrases: tuple[str, ...]) -> regex.Pattern[str]:
-    return regex.compile(rf"(?:\b|(?=[{UNSPACED}]))(?:{'|'.join(phrases)})(?![b-np-z])", regex.IGNORECASE)
+    return regex.compile(r"(?<![a-z])\L<phrases>(?![a-z])", regex.IGNORECASE, phrases=phrases)
 
 
 _REFUSAL = _any_of(REFUSALS)

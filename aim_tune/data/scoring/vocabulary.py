@@ -20,6 +20,7 @@ FUNCTION_WORDS = ARTICLES | _set(
 )
 SCENE_WORDS = _set("image picture photo photograph video clip scene see shown visible looking please instances")
 """What questions and answers call the media, which says nothing about what is in them."""
+PLURALS = {"people": "person", "men": "man", "women": "woman", "children": "child", "mice": "mouse"}
 
 DENIALS = _set("not no never neither nor without none nobody nothing nicht kein keine pas 不 没 沒 无")
 YES = _set(
@@ -37,8 +38,9 @@ REFUSALS = (
     "impossible to", "not possible to", "hard to", "difficult to", "too blurry", "as an ai", "can not be",
     "can not tell", "can not say", "can not determine", "can not answer", "can not help", "can not assist",
     "can not provide", "can not identify", "can not confirm", "can not read", "can not count", "can not make out",
+    "will not", "no access", "language model", "not provided", "no image",
     "can not describe", "can not view", "can not see the", "can not do", "not have enough", "not have access",
-    "not provide enough", "not legible", "not readable", "no sé", "no puedo", "no estoy segur", "ne sais pas",
+    "not provide enough", "not legible", "not readable", "no sé", "no puedo", "no estoy seguro", "ne sais pas",
     "ne peux pas", "weiß nicht", "weiß es nicht", "nicht sicher", "não sei", "non lo so", "не знаю",
     "不知道", "不确定", "不清楚", "无法", "わかりません", "分かりません",
 )  # fmt: skip
@@ -64,7 +66,7 @@ _CURRENCIES = (
     "$ us$ usd dollar dollars cad aud sgd s$ hkd hk$ nzd mxn a$ c$", "€ eur euro euros", "£ gbp",
     "¥ jpy yen 円 cny rmb yuan 元", "₹ inr rs rupee rupees", "rm myr ringgit", "chf franc francs", "r$ brl reais",
     "₩ krw won 원", "₽ rub руб", "kr sek nok dkk", "zł pln", "rp idr", "₺ tl", "฿ thb baht", "₱ php", "kč czk",
-    "₫ vnd", "aed", "zar",
+    "₫ vnd", "aed", "zar", "huf", "ron lei", "₴ uah", "₪ ils", "₦ ngn", "sar", "egp", "twd nt$",
 )  # fmt: skip
 _MEASURES = (
     "% percent pct", "kg kilogram kilograms kilo kilos kgs", "g gram grams", "mg milligram milligrams",
@@ -74,6 +76,7 @@ _MEASURES = (
     "l litre litres liter liters", "ml millilitre millilitres milliliter milliliters", "s sec second seconds",
     "ms millisecond milliseconds", "min mins minute minutes", "h hr hrs hour hours", "km/h kph kmh", "mph",
     "°c celsius", "°f fahrenheit", "v volt volts", "w watt watts", "kw", "kwh", "kb", "mb", "gb", "tb", "cent cents",
+    "day days", "week weeks", "month months", "year years yrs",
 )  # fmt: skip
 CURRENCIES = {name: names.split()[0] for names in _CURRENCIES for name in names.split()}
 UNITS = CURRENCIES | {name: names.split()[0] for names in _MEASURES for name in names.split()}

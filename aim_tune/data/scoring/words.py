@@ -3,11 +3,20 @@
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import regex
 
-from aim_tune.data.scoring.vocabulary import ARTICLES, DENIALS, FUNCTION_WORDS, NUMBER_WORDS, SCENE_WORDS, VERBS
+from aim_tune.data.scoring.vocabulary import (
+    ARTICLES,
+    DENIALS,
+    FUNCTION_WORDS,
+    NUMBER_WORDS,
+    PLURALS,
+    SCENE_WORDS,
+    VERBS,
+)
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 """Scripts with no spaces between words. Each of their characters counts as a word."""
@@ -27,7 +36,9 @@ _CLAUSE_END = regex.compile(
     r"[;!?。、()]|[,.](?!\d)|(?<!\d),|(?<![:\s])[ \t]*\n|\b(?:and|but|with|while|including|plus|so|because)\b",
     regex.IGNORECASE,
 )
-_REPLACED = {"’": "'", "−": "-", "–": "-", "n't": " not", "cannot": "can not", "ca not": "can not"}  # noqa: RUF001
+_REPLACED = {"’": "'", "−": "-", "–": "-", " & ": " and "}  # noqa: RUF001
+_REPLACED |= {"can't": "can not", "cannot": "can not", "won't": "will not", "n't": " not"}
+_NOT_TOPICS = FUNCTION_WORDS | SCENE_WORDS | VERBS
 _STEM_LETTERS = 5
 _DENIAL_REACH = 3
 
@@ -73,12 +84,17 @@ def sentences(text: str) -> list[str]:
 def clauses(text: str) -> list[tuple[int, int]]:
     """Where each starts and ends."""
     cuts = [0, *(match.start() for match in _CLAUSE_END.finditer(text)), len(text)]
-    return [(start, end) for start, end in zip(cuts, cuts[1:], strict=False) if start < end]  # noqa: RUF007
+    return [(start, end) for start, end in pairwise(cuts) if start < end]
 
 
 def is_sentence(said: Sequence[str]) -> bool:
     """Whether words make a statement, and are not a bare phrase."""
     return not VERBS.isdisjoint(said)
+
+
+def is_question(text: str) -> bool:
+    """Whether a text only asks, as when a model repeats the question."""
+    return text.endswith("?") and len(sentences(text)) == 1 and is_sentence(words(text))
 
 
 def is_denied(said: Sequence[str], start: int, end: int) -> bool:
@@ -93,14 +109,14 @@ def is_denied(said: Sequence[str], start: int, end: int) -> bool:
 
 
 def stem(word: str) -> str:
-    return word.removesuffix("s").removesuffix("e")[:_STEM_LETTERS] or word
+    return PLURALS.get(word, word).removesuffix("s").removesuffix("e")[:_STEM_LETTERS] or word
 
 
 @lru_cache(maxsize=2**12)
 def topic(question: str) -> tuple[str, ...]:
     """The stems of what a question asks about, in order, without any instruction that follows it."""
     asked = words(plain(question).partition("?")[0])
-    return tuple(dict.fromkeys(stem(word) for word in asked if word not in FUNCTION_WORDS and word not in SCENE_WORDS))
+    return tuple(dict.fromkeys(stem(word) for word in asked if word not in _NOT_TOPICS))
 
 
 def relevance(clause: str, question: str) -> float:

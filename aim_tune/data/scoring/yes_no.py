@@ -5,12 +5,13 @@ import regex
 from aim_tune.data.scoring.numbers import read_number
 from aim_tune.data.scoring.task import Task
 from aim_tune.data.scoring.unwrap import before_doubt
-from aim_tune.data.scoring.vocabulary import DENIALS, NO, YES
-from aim_tune.data.scoring.words import clauses, is_sentence, relevance, sentences, stem, topic, words
+from aim_tune.data.scoring.vocabulary import DENIALS, FUNCTION_WORDS, NO, YES
+from aim_tune.data.scoring.words import clauses, is_question, is_sentence, relevance, sentences, stem, topic, words
 
 CODES = {"1": "yes", "0": "no", "1.0": "yes", "0.0": "no", "y": "yes", "n": "no"}
 """Labels that mean yes or no only in a file that has no others."""
 
+_PRONOUNS = (("it",), ("there",), ("he",), ("she",), ("they",))
 _OPENING = regex.compile(r"\W*([\p{L}\p{M}]+)\s*(?:[^\w\s'/]|\n|$)")
 _BOTH = regex.compile(r"\W*(?:yes\W*(?:or|and)?\W*no|no\W*(?:or|and)?\W*yes)\b(?! \p{L})", regex.IGNORECASE)
 
@@ -30,16 +31,18 @@ def opening_verdict(text: str) -> str | None:
 
 def read_yes_no(text: str, task: Task) -> str | None:
     text = before_doubt(text)
-    if _BOTH.match(text):
+    if _BOTH.match(text) or is_question(text):
         return None
     if verdict := opening_verdict(text) or CODES.get(text.lower().removesuffix(".")):
         return verdict
     said = words(text)
     if said[:1] == ("yes",) or said[-1:] == ("yes",):
         return "yes"
+    if text.lower().rstrip(".").endswith((", no", " so no")):
+        return "no"
     # Labels of 0 and 1 may be counts after all.
     if task.labels and task.labels[0][:1].isdigit() and (count := read_number(text, task)):
-        return CODES.get(str(int(count.value)), str(count.value)) if count.value % 1 == 0 else str(count.value)
+        return CODES.get(str(count.value), str(count.value))
     return _statement(text, task.question)
 
 
@@ -48,10 +51,13 @@ def _statement(text: str, question: str) -> str | None:
     opening = " ".join(sentences(text)[:3])
     parts = [opening[start:end] for start, end in clauses(opening)]
     said = words(max(parts, key=lambda part: (relevance(part, question), is_sentence(words(part))), default=""))
-    if not DENIALS.isdisjoint(said) and said != ("nothing",):
-        return "no"
     asked = topic(question)
-    repeats_question = not asked or asked[-1] in map(stem, said)
-    if said in (("it", "is"), ("there", "is"), ("there", "are"), ("it", "does"), ("they", "are")):
+    repeated = set(asked).intersection(map(stem, said))
+    is_elliptic = said[:1] in _PRONOUNS and FUNCTION_WORDS.issuperset(set(said) - DENIALS)  # "It is.", "There is not."
+    if not DENIALS.isdisjoint(said):
+        is_about_question = repeated or is_elliptic or said[0] in ("there", "no", "not", "none") or len(said) <= 4
+        return "no" if is_about_question and said != ("nothing",) else None
+    if is_elliptic and is_sentence(said):
         return "yes"
+    repeats_question = not asked or (asked[-1] in repeated and 2 * len(repeated) >= len(asked))
     return "yes" if repeats_question and (is_sentence(said) or len(said) > 2) else None
