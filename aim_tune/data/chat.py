@@ -70,6 +70,14 @@ def check_roles(turns: list[Turn]) -> None:
             raise InputError(f"it has a turn by {turn.role[:30]!r}, and only system, user and assistant can be sent")
 
 
+def count_inline_media(turns: list[Turn]) -> int:
+    return len([part for turn in turns for part in turn.parts if isinstance(part, Slot) and part.reference is not None])
+
+
+def without_placeholders(text: str) -> str:
+    return text_in(split_at_placeholders(text)) if "<" in text else text
+
+
 def split_at_placeholders(text: str) -> Parts:
     if "<" not in text:
         return [text] if text else []

@@ -10,6 +10,8 @@ from analytic.errors import InputError
 
 
 def labels_in(cell: Any) -> tuple[str, ...]:
+    if isinstance(cell, str) and "[" not in cell:
+        return (text,) if (text := text_of(cell, "answer")) else ()
     # Arrow stores a list of objects as an object of lists.
     if isinstance(cell, dict) and (isinstance(cell.get("answer"), list) or cell.keys() == {"answer"}):
         cell = cell["answer"]

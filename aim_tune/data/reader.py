@@ -128,7 +128,7 @@ def _records(
         if record := records[at]:
             if at in lenders:
                 cells = rows[lenders[at]].cells
-                record = replace(record, media=media_in(cells, columns.layout(cells)))
+                record = record._replace(media=media_in(cells, columns.layout(cells)))
             yield at, rows[at].number, record
 
 

@@ -1,20 +1,20 @@
 """A row, understood: everything about an item that can be known without opening its media."""
 
-from dataclasses import dataclass
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from aim_tune.data.cells import list_of, seconds_of, text_of
 from aim_tune.data.chat import (
     Parts,
-    Slot,
     Turn,
     check_roles,
+    count_inline_media,
     joined,
     leading_media,
     read_conversation,
     split_at_placeholders,
     text_in,
+    without_placeholders,
 )
 from aim_tune.data.choices import Clue, Label, options_in_cells, options_in_question, read_label
 from aim_tune.data.columns import ANSWER_ROLES, MEDIA_ROLES, Layout
@@ -28,8 +28,7 @@ from analytic.errors import InputError
 QUESTION_SLOT = "{question}"
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(NamedTuple):
     id: str
     category: str
     turns: list[Turn]
@@ -58,7 +57,7 @@ def read_record(cells: dict[str, Any], layout: Layout, prompt: str | None, *, ty
     """None for a row with no media. Raises InputError, in words that follow the row's number."""
     messages = layout.cell(cells, "messages")
     turns, reply = read_conversation(list_of(messages)) if messages and "question" not in layout.roles else ([], "")
-    inline = sum(isinstance(part, Slot) and part.reference is not None for turn in turns for part in turn.parts)
+    inline = count_inline_media(turns)
     # Beside a chat that holds its own media, a column only repeats them.
     media = [] if inline else media_in(cells, layout)
     if not media and not inline:
@@ -68,10 +67,11 @@ def read_record(cells: dict[str, Any], layout: Layout, prompt: str | None, *, ty
 
     check_roles(turns)
     earlier = turns[:-1]
+    earlier_text = "".join([text_in(turn.parts) for turn in earlier])
     asked = turns[-1].parts if turns else split_at_placeholders(text_of(layout.cell(cells, "question"), "question"))
     if prompt and QUESTION_SLOT not in prompt:
         asked = split_at_placeholders(prompt)
-    elif not text_in(asked) and not any(text_in(turn.parts) for turn in earlier):
+    elif not (text_in(asked) or earlier_text):
         raise InputError("its question is empty")
     elif prompt:
         asked = _in_template(asked, prompt)
@@ -80,7 +80,7 @@ def read_record(cells: dict[str, Any], layout: Layout, prompt: str | None, *, ty
         asked = _after_hint(asked, hint)
     option_cells = [cells[name] for name in layout.roles.get("options", ())]
     options = options_in_cells(option_cells) if option_cells else ()
-    length = len(question) + len(hint) + sum(map(len, options)) + sum(len(text_in(turn.parts)) for turn in earlier)
+    length = len(question) + len(hint) + sum(map(len, options)) + len(earlier_text)
     if length > MAX_PROMPT_CHARACTERS:
         raise InputError(f"its prompt has {length:,} characters, and the limit is {MAX_PROMPT_CHARACTERS:,}")
 
@@ -112,7 +112,7 @@ def read_record(cells: dict[str, Any], layout: Layout, prompt: str | None, *, ty
         category=_category(layout.cell(cells, "category")),
         turns=[*earlier, Turn("user", asked)],
         question=question,
-        options=tuple(text_in(split_at_placeholders(option)) for option in options) or written,
+        options=tuple(map(without_placeholders, options)) or written,
         lists_options=lists_options,
         unlisted_options=() if lists_options else options,
         answers=answers,

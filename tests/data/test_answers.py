@@ -1,5 +1,7 @@
 """What a careful person would credit, for each kind of label, with each label as a file of its own."""
 
+# ruff: noqa: RUF001
+
 import json
 from datetime import date
 
@@ -102,7 +104,17 @@ CASES = [
             *["There is a dog on the sofa.", "Yes, but I'm not sure of its breed.", "There is a dog, but no cat."],
             *['{"answer": true}', "I see no cat.</think>\n\nYes", "Yes there is"],
         ],
-        ["No", "Yes and no.", "yes/no", "Maybe.", "There is a cat.", "There might be a dog.", IS_DOG, "Nein"],
+        [
+            "No",
+            "Yes and no.",
+            "yes/no",
+            "Maybe.",
+            "There is a cat.",
+            "There might be a dog.",
+            f"{IS_DOG} No.",
+            IS_DOG,
+            "Nein",
+        ],
     ),
     (
         IS_DOG,
@@ -164,7 +176,7 @@ CASES = [
     ("Which is larger, the cat or the dog?", "cat", ["The cat is larger."], ["The dog is larger than the cat."]),
     ("Which city?", "York", ["It is York."], ["New York", "It is New York."]),
     ("Which shop?", "MR. D.I.Y. SDN BHD", ["Mr DIY Sdn Bhd", "The shop is MR. D.I.Y. SDN BHD."], ["MR. D.I.Y."]),
-    ("这是什么？", "猫", ["猫。", "这是一只猫。"], ["狗", "这不是猫。"]),  # noqa: RUF001
+    ("这是什么？", "猫", ["猫。", "这是一只猫。"], ["狗", "这不是猫。"]),
     ("Can it be read?", "unknown", ["Unknown."], ["yes"]),
     (
         "Write it in LaTeX.",
@@ -195,9 +207,9 @@ CASES = [
     ),
     (
         "Transcribe it.",
-        "Мама мыла раму, а папа читал газету на кухне",  # noqa: RUF001
-        ["мама мыла раму а папа читал газету на кухне."],  # noqa: RUF001
-        ["Папа мыла раму, а мама читал газету на кухне"],  # noqa: RUF001
+        "Мама мыла раму, а папа читал газету на кухне",
+        ["мама мыла раму а папа читал газету на кухне."],
+        ["Папа мыла раму, а мама читал газету на кухне"],
     ),
 ]
 

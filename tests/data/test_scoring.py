@@ -132,39 +132,8 @@ def test_vqa_accuracy_is_the_mean_over_all_sets_of_nine(votes):
     assert item("vqa", *votes).score("The cat.").value == pytest.approx(expected)
 
 
-pieces = [
-    "A",
-    "B",
-    "no",
-    "yes",
-    "one",
-    "1",
-    "2",
-    "000",
-    ".",
-    ",",
-    "(",
-    ")",
-    "[",
-    "]",
-    "{",
-    "}",
-    ":",
-    '"',
-    "-",
-    "/",
-    "%",
-    "$",
-    "e9",
-    "千",
-    "or",
-    "May",
-    "<think>",
-    "</think>",
-    "```",
-    "\\boxed{",
-    "Answer:",
-]
+pieces = [*'12.,()[]{}:"-/%$千AB', "no", "yes", "one", "000", "e9", "or", "May", "Answer:"]
+pieces += ["<think>", "</think>", "```", "\\boxed{"]
 outputs = st.text() | st.lists(st.sampled_from([*pieces, " ", "\n"])).map("".join)
 
 

@@ -1,5 +1,6 @@
 """Dates, in figures or with the month's name."""
 
+import re
 from collections.abc import Iterator
 from datetime import date
 from functools import lru_cache
@@ -27,6 +28,7 @@ _LAYOUTS = (
     rf"(?P<first>\d\d)(?P<second>\d\d){_CENTURY_YEAR}",
 )
 _DATE = regex.compile(rf"(?<!\d|\d[.,:])(?:{'|'.join(_LAYOUTS)})(?!\d|[.,]\d)", regex.IGNORECASE)
+_DAY_AND_MONTH = re.compile(r"(\d\d?) ?[-/.] ?(\d\d?)")
 
 
 class Date(NamedTuple):
@@ -43,12 +45,12 @@ def whole_date(text: str) -> Date | None:
 
 def written_order(text: str) -> str | None:
     """ "dmy" or "mdy", for a date in figures that can only be read one way."""
-    match = _DATE.fullmatch(text)
-    if not match or not match["first"]:
+    match = _DAY_AND_MONTH.match(text)
+    if match is None:
         return None
-    if int(match["first"]) > 12:
+    if int(match[1]) > 12:
         return "dmy"
-    return "mdy" if int(match["second"]) > 12 else None
+    return "mdy" if int(match[2]) > 12 else None
 
 
 def find_dates(text: str) -> Iterator[Mention]:

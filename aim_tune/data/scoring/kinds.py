@@ -1,5 +1,6 @@
 """What kind of answer a text is, and which metric fits all the labels of a file or a category."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
@@ -11,16 +12,22 @@ from aim_tune.data.scoring.numbers import whole_number
 from aim_tune.data.scoring.phrases import is_formula
 from aim_tune.data.scoring.prose import is_long
 from aim_tune.data.scoring.unwrap import unwrap, without_preface
+from aim_tune.data.scoring.vocabulary import NUMBER_WORDS, SCALES
 from aim_tune.data.scoring.words import is_sentence, plain, sentences, words
-from aim_tune.data.scoring.yes_no import CODES, opening_verdict, whole_yes_no
+from aim_tune.data.scoring.yes_no import CODES, whole_yes_no
 
 _FEWEST_VOTES = 4
 _MOST_WORDS_IN_A_VERDICT = 12
 _MOST_CHARACTERS_IN_A_VALUE = 80
 _CLEAR_MAJORITY = 4
+_PLAIN_AMOUNT = re.compile(r"[$€£]?\d+\.\d+")
+_MAY_BE_A_VALUE = re.compile(
+    rf"(?:[a-z]+[ .]+){{0,2}}(?:[^a-z ]|[a-z]{{1,3}}[^a-z ]|[a-z]+[-/]|{'|'.join([*NUMBER_WORDS, *SCALES])})",
+    re.IGNORECASE,
+)
+"""A figure, a sign or a number word, after at most two words such as "less than" or a month."""
 
 
-@lru_cache(maxsize=2**12)
 def label_text(label: str) -> str:
     """A label that was a model's reply has the same wrappings as an output."""
     return (unwrap(label) if "<" in label or "`" in label or "\\" in label else label) or label
@@ -31,9 +38,9 @@ def kind_of(text: str) -> str:
     """The name of the metric for an answer like this one. All of the text has to be of that kind."""
     if text.startswith(("[", "(", "<")) and whole_box(text):
         return "box"
-    if whole_json(text):
+    if text.startswith(("{", "[")) and whole_json(text):
         return "json"
-    if len(text) <= _MOST_CHARACTERS_IN_A_VALUE and (kind := _kind_of_value(plain(text))):
+    if len(text) <= _MOST_CHARACTERS_IN_A_VALUE and (kind := _kind_of_value(text)):
         return kind
     is_prose = is_long(text) or (text.endswith(".") and len(text.split()) > 2 and is_sentence(words(text)))
     return "free-form" if is_prose and not is_formula(text) else "exact"
@@ -48,10 +55,14 @@ def kind_of_output(text: str) -> str:
 
 
 def _kind_of_value(text: str) -> str | None:
-    if whole_yes_no(text):
+    """This runs for every label of a file, so a quick test comes before each parser."""
+    if _PLAIN_AMOUNT.fullmatch(text):
+        return "number"
+    text = plain(text)
+    if whole_yes_no(text) or _is_short_reply(text):
         return "yes-no"
-    if opening_verdict(text) and _is_short_reply(text):
-        return "yes-no"
+    if not _MAY_BE_A_VALUE.match(text):
+        return None
     if len(text) >= 6 and whole_date(text):
         return "date"
     if number := whole_number(text):
@@ -61,9 +72,10 @@ def _kind_of_value(text: str) -> str | None:
 
 def _is_short_reply(text: str) -> bool:
     """ "Yes, there is a dog." is a yes; "No. 5" and "No-smoking sign" are not a no."""
-    _, comma, rest = text.partition(", ")
-    is_short = len(rest.split()) < _MOST_WORDS_IN_A_VERDICT and len(sentences(rest)) == 1
-    return bool(comma) and bool(whole_yes_no(text.partition(",")[0])) and is_short
+    first, comma, rest = text.partition(", ")
+    if not comma or not whole_yes_no(first):
+        return False
+    return len(rest.split()) < _MOST_WORDS_IN_A_VERDICT and len(sentences(rest)) == 1
 
 
 class Tally:

@@ -31,7 +31,9 @@ def opening_verdict(text: str) -> str | None:
 
 def read_yes_no(text: str, task: Task) -> str | None:
     text = before_doubt(text)
-    if _BOTH.match(text) or is_question(text):
+    if is_question(first := sentences(text)[0]):  # the question, repeated
+        text = text.removeprefix(first).lstrip()
+    if _BOTH.match(text):
         return None
     if verdict := opening_verdict(text) or CODES.get(text.lower().removesuffix(".")):
         return verdict
@@ -54,6 +56,8 @@ def _statement(text: str, question: str) -> str | None:
     asked = topic(question)
     repeated = set(asked).intersection(map(stem, said))
     is_elliptic = said[:1] in _PRONOUNS and FUNCTION_WORDS.issuperset(set(said) - DENIALS)  # "It is.", "There is not."
+    if not said:
+        return None
     if not DENIALS.isdisjoint(said):
         is_about_question = repeated or is_elliptic or said[0] in ("there", "no", "not", "none") or len(said) <= 4
         return "no" if is_about_question and said != ("nothing",) else None
