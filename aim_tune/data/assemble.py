@@ -52,7 +52,8 @@ class Assembler:
 
     def _metric(self, record: Record, category: str, benchmark: Benchmark | None) -> str:
         if isinstance(self.metric, str) and not (record.options and self.metric.startswith(AUTO)):
-            return self.metric
+            fitting = self.fitting_metrics.get(category, "")
+            return fitting if fitting.startswith(f"{self.metric}-") else self.metric  # "date" gains the file's order
         if record.options:
             return "choice"
         if not record.answers:

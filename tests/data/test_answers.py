@@ -344,7 +344,7 @@ def test_reasoning_is_left_behind():
         (["Y", "N"], "yes-no"),
         (["1", "0", "2"], "count"),
         (["9", "9.50", "$3"], "number"),
-        (["123", "007"], "exact"),
+        (["123", "007", "A1"], "exact"),
         (["yes", "3", "no"], "auto"),
         (["03/06/2017", "25032018", "24 MAR 18"], "date-dmy"),
         (["03/06/2017", "03/25/2017", "4.50"], "auto-mdy"),
@@ -366,6 +366,8 @@ def test_the_files_other_dates_settle_an_ambiguous_one(put_file):
         return [item.score(output).value for output in ("3 June 2017", "March 6, 2017", "06/03/2017")]
 
     assert [credited("25/06/2017"), credited("06/25/2017"), credited()] == [[1, 0, 0], [0, 1, 0], [1, 1, 0]]
+    path = put_file([{"image": "a.png", "question": DATE, "answer": "25/06/2017"}])
+    assert read_slice(path, metric="date").items[0].metric == "date-dmy"
 
 
 @pytest.mark.parametrize("metric", [None, "yes-no"])

@@ -28,7 +28,7 @@ _LAYOUTS = (
     rf"(?P<first>\d\d)(?P<second>\d\d){_CENTURY_YEAR}",
 )
 _DATE = regex.compile(rf"(?<!\d|\d[.,:])(?:{'|'.join(_LAYOUTS)})(?!\d|[.,]\d)", regex.IGNORECASE)
-_DAY_AND_MONTH = re.compile(r"(\d\d?) ?[-/.] ?(\d\d?)")
+_DAY_AND_MONTH = re.compile(r"(\d\d?)(?: ?[-/.] ?|(?=\d\d(?:19|20)\d\d$))(\d\d?)")
 
 
 class Date(NamedTuple):

@@ -115,8 +115,11 @@ class Tally:
             return "vqa"
         if self._coded == self.rows and not self._counting:
             return "yes-no"
-        if self._only_digits == self.rows and kinds != {"date"}:
-            return "exact" if self._padded else "count"
+        is_digits = self._only_digits == self.rows and kinds != {"date"}  # some numbers look like 25032018
+        if self._padded and (is_digits or kinds <= {"count", "exact"}):
+            return "exact"  # among identifiers such as 007, 12 is one too
+        if is_digits:
+            return "count"
         if kinds == {"count", "number"}:
             return "number"
         if kinds == {"free-form", "exact"} and 2 * self._kinds["free-form"] >= self.rows:
