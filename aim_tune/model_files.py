@@ -88,7 +88,7 @@ def count_tokens(model: ModelFiles, texts: Sequence[str]) -> list[int]:
 
     path = (model.folder or _download(model.source, model.commit, ["tokenizer.json"])) / "tokenizer.json"
     if not path.is_file():
-        raise NoTokenizerError(f"{model.source} has no tokenizer.json to count text with. Give --text-tokens.")
+        raise NoTokenizerError(f"{model.source} has no tokenizer.json to count text with. Give `text_tokens`.")
     tokenizer = Tokenizer.from_file(str(path))
     tokenizer.no_padding()
     tokenizer.no_truncation()
@@ -117,7 +117,7 @@ def template_tokens(model: ModelFiles) -> int:
         )
     except (TemplateError, TypeError) as error:
         raise InputError(
-            f"The chat template of {model.source} cannot be read ({error}). Give --text-tokens."
+            f"The chat template of {model.source} cannot be read ({error}). Give `text_tokens`."
         ) from error
     # Around a real word, since a template's last space joins the question's first token.
     whole, word = count_tokens(model, [text, "What"])

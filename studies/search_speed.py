@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from aim_tune import AimConfig, Budget, Result, apply, prepare, tune
-from aim_tune.data import Slice
+from aim_tune.data import Item, Message, Slice
 from aim_tune.evaluate.evaluator import Evaluator
 from aim_tune.evaluate.prompts import conversation
 from analytic.steps.merge import merged_count
@@ -45,10 +45,10 @@ def token_layers(run: Result, config: AimConfig) -> int:
     )
 
 
-def compare(name: str, model: str, data: Slice, view: AimConfig) -> None:
+def compare(name: str, model: str, data: Slice, unreduced: AimConfig) -> None:
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, AIM_TUNE_CACHE=folder):
         with patch.object(Evaluator, "force", autospec=True, side_effect=Evaluator.force) as force:
-            plain = dict(ranker="pagerank", floor=0.0, frames=view.frames, image_size=view.image_size)
+            plain = dict(ranker="pagerank", floor=0.0, frames=unreduced.frames, image_size=unreduced.image_size)
             run = tune(model, data, budget=BUDGET, out=Path(folder) / "run", **plain)  # type: ignore[arg-type]
         evaluator = force.call_args.args[0]
 
@@ -64,7 +64,7 @@ def compare(name: str, model: str, data: Slice, view: AimConfig) -> None:
 
     loop, seconds = spent / calls * LOOP_TRIALS * len(data.items), run.seconds
     search = seconds["setup"] + seconds["search"]
-    reference = token_layers(run, view) * run.provenance["search_items"] / len(data.items)
+    reference = token_layers(run, unreduced) * run.provenance["search_items"] / len(data.items)
     work = sum(token_layers(run, config) for config in settings) / (evaluator.token_layers + reference)
     print(
         f"{name}: {len(data.items)} items, {len(run.trials) - 1} settings, choice {run.chosen.config}\n"
@@ -86,12 +86,13 @@ def main() -> None:
     data = photos.read(arguments.data, 200)
     asked = ("Describe the image in one sentence.", "What is happening here? Answer in one sentence.")
     free = [
-        replace(item, question=asked[n % 2], answers=(), metric="free-form") for n, item in enumerate(data.items[:100])
+        Item(item.id, item.row, (Message("user", (*item.media, asked[n % 2])),))
+        for n, item in enumerate(data.items[:100])
     ]
     parts = {
-        "photos": lambda: compare("photos", SMALL, data, photos.view),
-        "clips": lambda: compare("clips", SMALL, clips.read(arguments.data), clips.view),
-        "free-form": lambda: compare("free-form", SMALL, replace(data, items=tuple(free)), photos.view),
+        "photos": lambda: compare("photos", SMALL, data, photos.unreduced),
+        "clips": lambda: compare("clips", SMALL, clips.read(arguments.data), clips.unreduced),
+        "free-form": lambda: compare("free-form", SMALL, replace(data, items=tuple(free)), photos.unreduced),
     }
     for part in arguments.parts:
         parts[part]()

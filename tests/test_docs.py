@@ -48,7 +48,7 @@ def example(checkpoint, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_example(example, private_modules, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(example, tmp_path, dirs_exist_ok=True))
-    monkeypatch.setattr("aim_tune.search.measured.TRIALS", 2)
+    monkeypatch.setattr("aim_tune.search.study.TRIALS", 2)
     monkeypatch.setattr("aim_tune.data.demo._DEFAULT_ITEMS", {"image": 8})
 
 

@@ -3,6 +3,7 @@
 import errno
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import typer
 
@@ -54,14 +55,20 @@ for group, commands in COMMANDS.items():
         app.command(name, rich_help_panel=group, epilog=_examples(f"{name} {example}"))(with_groups(function))
 
 
+def _message(error: Exception) -> str:
+    program: Any = typer.main.get_command(app)
+    flags = {flag for command in (program, *program.commands.values()) for each in command.params for flag in each.opts}
+    return with_flags(str(error), flags)
+
+
 def main() -> None:
     try:
         app()
     except NothingFits as error:
-        print(with_flags(str(error)), file=sys.stderr)
+        print(_message(error), file=sys.stderr)
         sys.exit(3)
     except (InputError, OSError) as error:
-        message = with_flags(str(error))
+        message = _message(error)
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             message += ". Free some space; the same command then goes on."
         print(f"Error: {message}", file=sys.stderr)

@@ -53,7 +53,9 @@ def search(
         out = min(RUNS.glob(f"*-{name.rpartition('-')[2]}"), default=RUNS / name)
         return out
 
-    given = sample | generation | serving | setting | effort | {"budget": Budget(**limits), "text_tokens": text_tokens}
+    given: options.Given = (
+        sample | generation | serving | setting | effort | {"budget": Budget(**limits), "text_tokens": text_tokens}
+    )
     with progress_display() as progress:
         items = options.slice_from(data, sample, reading)
         run = tune(model, items, out=out or default_folder, images=images, progress=progress, **given)

@@ -60,6 +60,6 @@ def seconds_of(cell: Any, role: str) -> float | None:
         return None
     if not re.fullmatch(r"-?(?:\d{1,4}:){0,2}\d{1,7}(?:\.\d+)?", text):
         raise InputError(
-            f"its {role} {text[:40]!r} is not a time in the video; if it is not one, pass --column {role}="
+            f"its {role} {text[:40]!r} is not a time in the video; if it is not one, pass `columns` {role}="
         )
     return sum(float(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))

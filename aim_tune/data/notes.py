@@ -54,7 +54,7 @@ def describe(
         yield f"No answer is given for {unlabelled:,} of {_count(len(items), 'item')}; those are judged by agreement."
     yield describe_metrics(items)
     if not added and any(item.metric in ("vqa", "relaxed") and not is_instructed(item.question) for item in items):
-        yield 'The metrics vqa and relaxed credit only a bare answer. Ask for one with --prompt "{question} …".'
+        yield 'The metrics vqa and relaxed credit only a bare answer. Ask for one with `prompt` "{question} …".'
 
 
 def describe_metrics(items: Sequence[Item]) -> str:
@@ -64,14 +64,14 @@ def describe_metrics(items: Sequence[Item]) -> str:
 
 
 def bad_rows(path: Path, table: Table, problems: Problems, *, can_skip: bool) -> str:
-    advice = "Correct them, or pass --skip-bad-rows to go on without them." if can_skip else "No usable row was found."
+    advice = "Correct them, or pass `skip_bad_rows` to go on without them." if can_skip else "No usable row was found."
     return f"{path} has {_count(problems.count, 'bad row')}:\n{_listed(table, problems, _LISTED_PROBLEMS)}\n{advice}"
 
 
 def column_advice(columns: Columns, role: str) -> str:
     roles, unused = columns.seen()
     names = [*dict.fromkeys(name for names in roles.values() for name in names), *unused]
-    return f"Name the column with --column {role}=COLUMN; there are {_some([repr(n[:40]) for n in names], 30)}."
+    return f"Name the column with `columns` {role}=COLUMN; there are {_some([repr(n[:40]) for n in names], 30)}."
 
 
 def _listed(table: Table, problems: Problems, most: int) -> str:

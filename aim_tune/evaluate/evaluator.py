@@ -88,7 +88,7 @@ class Evaluator:
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
                     raise InputError(
-                        f"Row {batch[0].row} does not fit in this machine's GPU memory. Lower --frames or --image-size."
+                        f"Row {batch[0].row} does not fit in this machine's GPU memory. Lower `frames` or `image_size`."
                     ) from None
                 self.batch_tokens = len(batch) // 2 * longest
         return results
@@ -178,7 +178,7 @@ class Evaluator:
 def _probabilities(logits: Tensor, tokens: Tensor) -> Tensor:
     probabilities = logits.float().softmax(dim=1).gather(1, tokens)
     if probabilities.isnan().any():
-        raise InputError("The model's logits are not numbers, as happens when float16 overflows. Try --dtype float32.")
+        raise InputError("The model's logits are not numbers, as happens when float16 overflows. Try `dtype` float32.")
     return probabilities
 
 

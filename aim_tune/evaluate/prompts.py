@@ -85,5 +85,5 @@ class Prompts:
             return f"the model's chat template refuses its messages ({error})"
         context = self.shape.decoder.context_tokens
         if context and tokens > context:
-            return f"{tokens:,} tokens are past the model's limit of {context:,}; lower --frames or --image-size"
+            return f"{tokens:,} tokens are past the model's limit of {context:,}; lower `frames` or `image_size`"
         return None

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from PIL import Image
 
-from aim_tune import AimConfig, apply
+from aim_tune.config import AimConfig
 from aim_tune.data.video import encode_video
 from aim_tune.evaluate.loading import DTYPES, choose_dtype, load_model, load_processor
 from aim_tune.inputs import prepare
 from aim_tune.model_files import ModelFiles
 from aim_tune.profiling.clock import hardware_name, now_ms
+from aim_tune.runtime.patch import apply
 from analytic.errors import InputError
 from analytic.geometry import Visual, request_for
 from analytic.request import Request
@@ -69,7 +70,7 @@ class LocalModel:
         try:
             timings = time_requests(self.model, batch, configs, repeats)
         except torch.OutOfMemoryError as error:
-            raise InputError("This machine ran out of memory. Lower --batch-size, --frames or --image-size.") from error
+            raise InputError("This machine ran out of memory. Lower `batch_size`, `frames` or `image_size`.") from error
         return replace(request, text_tokens=text_in(inputs)), timings
 
 

@@ -79,7 +79,7 @@ def nothing_fits(cheapest: object, costs: Mapping[str, Any], limits: Mapping[str
         for key, limit in limits.items()
         if costs[key] > limit
     ]
-    advice = "Raise the budget, or choose another --device."
+    advice = "Raise the budget, or choose another `device`."
     if costs["memory_gb"] > limits["memory_gb"]:
-        advice = "Choose a larger --device or memory budget, or lower --weight-bits or --batch-size."
+        advice = "Choose a larger `device` or memory budget, or lower `weight_bits` or `batch_size`."
     return NothingFits(f"Nothing fits. The cheapest {among} ({cheapest}) needs {' and '.join(over)}. {advice}")

@@ -41,7 +41,7 @@ def decide(run: Result) -> Result:
             drop = safest.loss if run.evidence == "published" else worst_drop(run, safest)
             found = f"could lose {drop:.1f} points" if drop < float("inf") else "was not confirmed on the holdout"
             raise NothingFits(
-                f"Nothing fits both the budget and --max-drop {budget.max_drop:g}: the best setting within the budget "
+                f"Nothing fits both the budget and `max_drop` {budget.max_drop:g}: the best setting within the budget "
                 f"({safest.config}) {found}. Raise either, or give more items."
             )
         chosen = min(safe, key=lambda point: (getattr(point, budget.axis), point.loss))

@@ -97,7 +97,7 @@ def without_embedded_media(stored: Stored) -> Stored:
 def read_stored(folder: Path) -> Stored:
     path = folder / HOLDOUT
     if not path.is_file():
-        raise InputError(f"{folder} has no held-out items. Give the folder of a run that measured a --model.")
+        raise InputError(f"{folder} has no held-out items. Give the folder of a run that measured a `model`.")
     try:
         stored = json.loads(path.read_bytes())
         if stored["format_version"] == 1:
@@ -147,8 +147,8 @@ def _stored_item(item: Item, max_new_tokens: int) -> dict[str, Any]:
     return {
         **{name: getattr(item, name) for name in ("id", "row", "answers", "options", "category")},
         "messages": item.chat(lambda media: {"media": media.digest}),
-        # A user's scoring function is not stored, so such answers are compared as free text.
-        "metric": "free-form" if item.custom else item.metric,
+        # A user's scoring function is not stored, so such answers are compared by what they are.
+        "metric": "auto" if item.custom else item.metric,
         "max_new_tokens": max_new_tokens,
     }
 

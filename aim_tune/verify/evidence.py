@@ -36,7 +36,7 @@ class Layers:
 
 
 @dataclass(frozen=True)
-class Probe:
+class SelfReport:
     """What a transformers export says of itself, and what its layers were seen to get."""
 
     id: str
@@ -53,18 +53,18 @@ class ServerCheck:
     costing: Costing
 
     def answer(self, item: Item, max_new_tokens: int) -> Reply:
-        return self.server.stream(self._body(item, max_new_tokens))
+        return self.server.stream(**self._body(item, max_new_tokens))
 
     def count(self, item: Item, reply: Reply) -> Count:
         """The same question without its media gives the text's tokens, so no tokenizer is needed here."""
-        added = reply.prompt_tokens - self.server.complete(self._body(item, 1, with_media=False)).prompt_tokens
+        added = reply.prompt_tokens - self.server.complete(**self._body(item, 1, with_media=False)).prompt_tokens
         expected = self._nearest(item, added)
         return Count(added, expected.added(self._counts_merged), expected.added(False), expected.slack)
 
-    def probe(self, item: Item, count: Count) -> Probe | None:
+    def probe(self, item: Item, count: Count) -> SelfReport | None:
         """None if the model is not one of our exports."""
         try:
-            reply = self.server.complete(self._body(item, 1) | {"generation_config": json.dumps({"aim_probe": True})})
+            reply = self.server.complete(**self._body(item, 1), generation_config=json.dumps({"aim_probe": True}))
             report = json.loads(reply.text)
             name, setting, lengths = str(report["id"]), str(report["setting"]), [*map(int, report["tokens_per_layer"])]
         except Refused as error:
@@ -76,7 +76,7 @@ class ServerCheck:
         expected = self._nearest(item, count.measured)
         measured = tuple(length - (reply.prompt_tokens - expected.visual) for length in lengths)
         predicted = tuple(self.config.tokens_per_layer(expected.merged, self.costing.shape.layers))
-        return Probe(name, setting, Layers(measured, predicted))
+        return SelfReport(name, setting, Layers(measured, predicted))
 
     @property
     def _counts_merged(self) -> bool:

@@ -1,5 +1,7 @@
 """What a careful person would credit, for each kind of label, with each label as a file of its own."""
 
+# ruff: noqa: RUF001
+
 import json
 from datetime import date
 
@@ -28,6 +30,7 @@ CASES = [
             "The total amount on the receipt is 25.40, including 6% GST of 1.44.",
             "The receipt of 21/03/2018 shows 3 items. The total is 25.40.",
             "The subtotal is 24.00 and the total is 25.40.",
+            "The total for table 12 is $25.40.",
             "The total amount is:\n\n25.40",
             "20.00 + 5.40 = 25.40",
             '{"total": 25.40}',
@@ -47,6 +50,9 @@ CASES = [
     ),
     (TOTAL, "1.234,50 €", ["1234.5", "€1,234.50", "1 234,50 EUR", "1'234.50"], ["$1,234.50", "1.2345", "234.50"]),
     (TOTAL, "₹1,23,456", ["123456", "INR 123,456"], ["123.456"]),
+    (TOTAL, "Rp 15.000", ["15000", "IDR 15,000"], ["1500", "$15,000"]),
+    (TOTAL, "12 CZK", ["12 Kč"], ["12 HUF"]),
+    (DOGS, "3 dogs", ["3", "Three dogs."], ["3 cats", "4"]),
     (TOTAL, "-£3.20", ["£-3.20", "−3.2", "minus 3.20"], ["£3.20"]),
     (TOTAL, "$1,200,000", ["1.2 million dollars", "$1.2M", "1.2e6"], ["1.2"]),
     ("What is the weight?", "5 kg", ["5kg", "5.0 kilograms", "It weighs five kilos.", "5"], ["5 g", "5 lb", "50 kg"]),
@@ -98,13 +104,31 @@ CASES = [
             *["There is a dog on the sofa.", "Yes, but I'm not sure of its breed.", "There is a dog, but no cat."],
             *['{"answer": true}', "I see no cat.</think>\n\nYes", "Yes there is"],
         ],
-        ["No", "Yes and no.", "yes/no", "Maybe.", "There is a cat.", "There might be a dog.", "Nein"],
+        [
+            "No",
+            "Yes and no.",
+            "yes/no",
+            "Maybe.",
+            "There is a cat.",
+            "There might be a dog.",
+            f"{IS_DOG} No.",
+            IS_DOG,
+            "Nein",
+        ],
     ),
     (
         IS_DOG,
         "No",
         ["No, there are no dogs", "There is no dog.", "I can't see a dog.", "Non.", "没有", "いいえ", "No dog."],
-        ["I don't know.", "I'm sorry, but I can't answer that.", "It is not possible to tell.", "No idea.", "Yes"],
+        [
+            "I don't know.",
+            "I'm sorry, but I can't answer that.",
+            "It is not possible to tell.",
+            "I won't answer that.",
+            "I do not discuss pictures of that sort.",
+            "No idea.",
+            "Yes",
+        ],
     ),
     ("Ist das ein Hund?", "Nein", ["nein.", "No", "Nein, eine Katze."], ["Ja"]),
     (
@@ -126,17 +150,33 @@ CASES = [
     (
         "What animal is this?",
         ["cat", "kitten"],
-        ["A cat.", "Kitten", "This is a black cat on a sofa.", "The image shows a cat. It sleeps.", "Animal: cat"],
+        [
+            "A cat.",
+            "Kitten",
+            "This is a black cat on a sofa.",
+            "The image shows a cat. It sleeps.",
+            "Animal: cat",
+            "A cat sitting on a sofa.",
+            "It is a cat and it is asleep.",
+        ],
         [
             *["cat or dog", "cat, dog, bird", "It is a cat, a dog or a bird.", "It is not a cat.", "cat\ndog\nbird"],
-            *["It is a dog. A cat is behind it.", "It could be a cat.", "bobcat", "It is a dog or a cat."],
+            *[
+                "It is a dog. A cat is behind it.",
+                "It could be a cat.",
+                "Is it a cat?",
+                "Options: cat; dog; bird",
+                "It is cat dog bird fish",
+                "bobcat",
+                "It is a dog or a cat.",
+            ],
         ],
     ),
     ("What colour is the car?", "red", ["The car is red.", "A red car."], ["The car is red and blue.", "dark blue"]),
     ("Which is larger, the cat or the dog?", "cat", ["The cat is larger."], ["The dog is larger than the cat."]),
     ("Which city?", "York", ["It is York."], ["New York", "It is New York."]),
     ("Which shop?", "MR. D.I.Y. SDN BHD", ["Mr DIY Sdn Bhd", "The shop is MR. D.I.Y. SDN BHD."], ["MR. D.I.Y."]),
-    ("这是什么？", "猫", ["猫。", "这是一只猫。"], ["狗", "这不是猫。"]),  # noqa: RUF001
+    ("这是什么？", "猫", ["猫。", "这是一只猫。"], ["狗", "这不是猫。"]),
     ("Can it be read?", "unknown", ["Unknown."], ["yes"]),
     (
         "Write it in LaTeX.",
@@ -167,9 +207,9 @@ CASES = [
     ),
     (
         "Transcribe it.",
-        "Мама мыла раму, а папа читал газету на кухне",  # noqa: RUF001
-        ["мама мыла раму а папа читал газету на кухне."],  # noqa: RUF001
-        ["Папа мыла раму, а мама читал газету на кухне"],  # noqa: RUF001
+        "Мама мыла раму, а папа читал газету на кухне",
+        ["мама мыла раму а папа читал газету на кухне."],
+        ["Папа мыла раму, а мама читал газету на кухне"],
     ),
 ]
 
@@ -304,7 +344,7 @@ def test_reasoning_is_left_behind():
         (["Y", "N"], "yes-no"),
         (["1", "0", "2"], "count"),
         (["9", "9.50", "$3"], "number"),
-        (["123", "007"], "exact"),
+        (["123", "007", "A1"], "exact"),
         (["yes", "3", "no"], "auto"),
         (["03/06/2017", "25032018", "24 MAR 18"], "date-dmy"),
         (["03/06/2017", "03/25/2017", "4.50"], "auto-mdy"),
@@ -326,6 +366,8 @@ def test_the_files_other_dates_settle_an_ambiguous_one(put_file):
         return [item.score(output).value for output in ("3 June 2017", "March 6, 2017", "06/03/2017")]
 
     assert [credited("25/06/2017"), credited("06/25/2017"), credited()] == [[1, 0, 0], [0, 1, 0], [1, 1, 0]]
+    path = put_file([{"image": "a.png", "question": DATE, "answer": "25/06/2017"}])
+    assert read_slice(path, metric="date").items[0].metric == "date-dmy"
 
 
 @pytest.mark.parametrize("metric", [None, "yes-no"])

@@ -41,6 +41,8 @@ def server(run):
         status=200,
         hangs=False,
         seen=[],
+        headers=set(),
+        busy=0,
     )
     release = threading.Event()
 
@@ -51,6 +53,8 @@ def server(run):
         def send(self, text, status=200):
             state.seen.append((self.path, self.headers["Authorization"]))
             self.send_response(status)
+            self.send_header("Content-Type", "text/event-stream" if text.startswith("data:") else "application/json")
+            self.send_header("Retry-After", "0.01")
             self.send_header("Location", "/elsewhere")
             self.end_headers()
             self.wfile.write(text.encode())
@@ -65,11 +69,16 @@ def server(run):
 
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            state.headers |= set(self.headers.values())
+            if state.busy:
+                state.busy -= 1
+                return self.send("busy", 429)
             has_media = len(body["messages"][0]["content"]) > 1
             usage = {"prompt_tokens": TEXT_TOKENS + has_media * (SEPARATORS + state.visual)}
             if body.get("stream"):
                 delta = {"content": state.answers.get(json.dumps(body["messages"]), "something else")}
-                chunks = [{"choices": [{"delta": delta, "finish_reason": "stop"}]}, {"usage": usage}]
+                choices = [{"delta": {"reasoning_content": "Hm."}}, {"delta": delta}, {"finish_reason": "stop"}]
+                chunks = [*({"choices": [choice]} for choice in choices), {"usage": usage}]
                 lines = [json.dumps(chunk | {"system_fingerprint": state.fingerprint}) for chunk in chunks]
                 self.send("".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"]))
             elif "generation_config" in body and state.probe is None:
@@ -138,10 +147,16 @@ def test_all_of_a_fenced_answer_is_compared(run, server, command, tmp_path):
         assert (code, json.loads(output)["agreement"]) == expected
 
 
+def test_a_busy_server_is_asked_again(run, server, command):
+    server.busy = 2
+    assert command("verify", run, "--url", server.url)[0] == 0
+
+
 def test_only_our_own_variable_gives_the_key_and_it_is_never_shown(run, server, command, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "for-another-service")
+    for name in ("API_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "for-another-service")
     command("verify", run, "--url", server.url)
-    assert {key for _, key in server.seen} == {None}
+    assert {key for _, key in server.seen} == {None} and "for-another-service" not in server.headers
 
     monkeypatch.setenv("AIM_TUNE_API_KEY", KEY)
     server.status = 401

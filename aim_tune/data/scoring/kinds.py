@@ -1,26 +1,33 @@
 """What kind of answer a text is, and which metric fits all the labels of a file or a category."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
 from aim_tune.data.scoring.boxes import whole_box
 from aim_tune.data.scoring.dates import whole_date, written_order
-from aim_tune.data.scoring.fields import whole_json
+from aim_tune.data.scoring.fields import is_mostly_json, whole_json
 from aim_tune.data.scoring.numbers import whole_number
 from aim_tune.data.scoring.phrases import is_formula
 from aim_tune.data.scoring.prose import is_long
 from aim_tune.data.scoring.unwrap import unwrap, without_preface
-from aim_tune.data.scoring.words import plain, sentences
-from aim_tune.data.scoring.yes_no import CODES, opening_verdict, whole_yes_no
+from aim_tune.data.scoring.vocabulary import NUMBER_WORDS, SCALES
+from aim_tune.data.scoring.words import is_sentence, plain, sentences, words
+from aim_tune.data.scoring.yes_no import CODES, whole_yes_no
 
 _FEWEST_VOTES = 4
 _MOST_WORDS_IN_A_VERDICT = 12
 _MOST_CHARACTERS_IN_A_VALUE = 80
 _CLEAR_MAJORITY = 4
+_PLAIN_AMOUNT = re.compile(r"[$€£]?\d+\.\d+")
+_MAY_BE_A_VALUE = re.compile(
+    rf"(?:[a-z]+[ .]+){{0,2}}(?:[^a-z ]|[a-z]{{1,3}}[^a-z ]|[a-z]+[-/]|{'|'.join([*NUMBER_WORDS, *SCALES])})",
+    re.IGNORECASE,
+)
+"""A figure, a sign or a number word, after at most two words such as "less than" or a month."""
 
 
-@lru_cache(maxsize=2**12)
 def label_text(label: str) -> str:
     """A label that was a model's reply has the same wrappings as an output."""
     return (unwrap(label) if "<" in label or "`" in label or "\\" in label else label) or label
@@ -31,31 +38,31 @@ def kind_of(text: str) -> str:
     """The name of the metric for an answer like this one. All of the text has to be of that kind."""
     if text.startswith(("[", "(", "<")) and whole_box(text):
         return "box"
-    if whole_json(text):
+    if text.startswith(("{", "[")) and whole_json(text):
         return "json"
-    if len(text) <= _MOST_CHARACTERS_IN_A_VALUE and (kind := _kind_of_value(plain(text))):
+    if len(text) <= _MOST_CHARACTERS_IN_A_VALUE and (kind := _kind_of_value(text)):
         return kind
-    return "free-form" if is_long(text) and not is_formula(text) else "exact"
+    is_prose = is_long(text) or (text.endswith(".") and len(text.split()) > 2 and is_sentence(words(text)))
+    return "free-form" if is_prose and not is_formula(text) else "exact"
 
 
 def kind_of_output(text: str) -> str:
     """As `kind_of`, for a model's unwrapped output. With no label to look for, any text is compared as prose."""
-    if text.startswith(("{", "[{", "[\n", '["')) or (text.endswith(("}", "]")) and _holds_json(text)):
+    if is_mostly_json(text):
         return "json"
     kind = kind_of(without_preface(text).strip("*"))
     return "free-form" if kind == "exact" else kind
 
 
-def _holds_json(text: str) -> bool:
-    """After a line such as "Here is the JSON:"."""
-    return bool(whole_json(text.partition(":")[2].strip())) and not whole_box(text.partition(":")[2].strip())
-
-
 def _kind_of_value(text: str) -> str | None:
-    if whole_yes_no(text):
+    """This runs for every label of a file, so a quick test comes before each parser."""
+    if _PLAIN_AMOUNT.fullmatch(text):
+        return "number"
+    text = plain(text)
+    if whole_yes_no(text) or _is_short_reply(text):
         return "yes-no"
-    if opening_verdict(text) and _is_short_reply(text):
-        return "yes-no"
+    if not _MAY_BE_A_VALUE.match(text):
+        return None
     if len(text) >= 6 and whole_date(text):
         return "date"
     if number := whole_number(text):
@@ -65,9 +72,10 @@ def _kind_of_value(text: str) -> str | None:
 
 def _is_short_reply(text: str) -> bool:
     """ "Yes, there is a dog." is a yes; "No. 5" and "No-smoking sign" are not a no."""
-    _, comma, rest = text.partition(", ")
-    is_short = len(rest.split()) < _MOST_WORDS_IN_A_VERDICT and len(sentences(rest)) == 1
-    return bool(comma) and bool(whole_yes_no(text.partition(",")[0])) and is_short
+    first, comma, rest = text.partition(", ")
+    if not comma or not whole_yes_no(first):
+        return False
+    return len(rest.split()) < _MOST_WORDS_IN_A_VERDICT and len(sentences(rest)) == 1
 
 
 class Tally:
@@ -107,8 +115,11 @@ class Tally:
             return "vqa"
         if self._coded == self.rows and not self._counting:
             return "yes-no"
-        if self._only_digits == self.rows and kinds != {"date"}:
-            return "exact" if self._padded else "count"
+        is_digits = self._only_digits == self.rows and kinds != {"date"}  # some numbers look like 25032018
+        if self._padded and (is_digits or kinds <= {"count", "exact"}):
+            return "exact"  # among identifiers such as 007, 12 is one too
+        if is_digits:
+            return "count"
         if kinds == {"count", "number"}:
             return "number"
         if kinds == {"free-form", "exact"} and 2 * self._kinds["free-form"] >= self.rows:
