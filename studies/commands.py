@@ -22,7 +22,7 @@ from aim_tune import AimConfig, Budget, Result, evaluate_setting, select, tune
 from aim_tune.data import demo_slice, media_bytes, read_slice
 from aim_tune.export.write import export_run
 from aim_tune.report.plot import draw_fronts, render
-from aim_tune.report.run_files import write_page
+from aim_tune.report.run_files import page_and_plot
 from aim_tune.results.holdout import load_holdout
 from analytic.cost import Deployment, cost_of
 from analytic.devices import find_device, known_devices
@@ -79,7 +79,7 @@ def run_rows(items: int, trials: int) -> None:
     row(f"search, {size}", words, lambda: tune("model", f"{items}.jsonl", budget=budget, trials=trials, out=f"{run}-"))
     row("select on it", f"select {run} --device l4", lambda: select(Result.load(run), device="l4"))
     row("plot", f"plot {run}", lambda: render(draw_fronts([Result.load(run)])))
-    row("report", f"report {run}", lambda: write_page(Result.load(run), Path("page.html"), load_holdout(run)))
+    row("report", f"report {run}", lambda: page_and_plot(Result.load(run), load_holdout(run)))
     row("export", f"export {run}", lambda: export_run(run))
 
 

@@ -20,6 +20,7 @@ NAMES = {
     "answer_letter": "answer_letter",
     "answer_text": "",
     "options": "options choices candidates option",
+    "system": "system system_prompt system_message",
     "hint": "hint context",
     "category": "category task_type answer_type question_type type subject area task types",
     "id": "id question_id questionid index qid q_uid custom_id uid",

@@ -67,11 +67,14 @@ def read_record(cells: dict[str, Any], layout: Layout, prompt: str | None, *, ty
 
     check_roles(turns)
     earlier = turns[:-1]
+    system = text_of(layout.cell(cells, "system"), "system message")
+    if system and not any(turn.role == "system" for turn in turns):
+        earlier = [Turn("system", split_at_placeholders(system)), *earlier]
     earlier_text = "".join([text_in(turn.parts) for turn in earlier])
     asked = turns[-1].parts if turns else split_at_placeholders(text_of(layout.cell(cells, "question"), "question"))
     if prompt and QUESTION_SLOT not in prompt:
         asked = split_at_placeholders(prompt)
-    elif not (text_in(asked) or earlier_text):
+    elif not (text_in(asked) or any(text_in(turn.parts) for turn in turns)):
         raise InputError("its question is empty")
     elif prompt:
         asked = _in_template(asked, prompt)

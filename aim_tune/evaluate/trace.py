@@ -34,8 +34,9 @@ class _Watcher(PrefixCache):
 def trace_tokens(evaluator: Evaluator, item: Item, config: AimConfig) -> list[TokenMap]:
     """Maps of the item's only image, or of a few frames of its only video."""
     prompts, (media,), watcher = evaluator.prompts, item.media, _Watcher()
+    inputs = evaluator.features.batch([item], config.encoding)
     with watcher.apply(evaluator.model, config):
-        evaluator.model.base_model(**evaluator.features.batch([item], config.encoding), use_cache=False)
+        evaluator.model.base_model(**inputs, use_cache=False)
     reducible = np.flatnonzero(watcher.frames >= 0)
     last_layer = np.bincount(torch.cat(watcher.layers).numpy(), minlength=len(watcher.frames))
 

@@ -72,15 +72,15 @@ def test_a_users_text_is_not_read_as_markup(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("cost --ratio 0", "ratio must be"),
+        ("cost --ratio 0", "--ratio must be"),
         ("cost --l1 9 --l2 9", "l1 < l2"),
         ("cost --l1 2 --l2 9 --target vllm", "cannot prune"),
-        ("cost --ranker best", "Unknown ranker"),
+        ("cost --ranker best", "--ranker must be one of"),
         ("cost --device a1000", "Did you mean a100"),
         ("cost --device absent.json", "does not exist"),
         ("cost --model nothing", "Unknown model"),
         ("cost --data absent.jsonl", "absent.jsonl"),
-        ("cost --statistic median", "mean or p95"),
+        ("cost --statistic median", "one of mean, p95"),
         ("cost --frames 99999", "over the limit"),
         ("cost --measure --target vllm", "Leave out --target"),
         ("calibrate --name A100", "built-in"),

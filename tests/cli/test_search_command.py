@@ -50,7 +50,7 @@ def test_planning_and_selecting_need_no_torch(tmp_path):
         ("--model llava-ov-7b --data missing.jsonl", 2, "missing.jsonl"),
         ("--budget-fraction 60", 2, "give 0.6"),
         ("--budget-ms nan", 2, "above 0"),
-        ("--ranker best", 2, "Choose one of"),
+        ("--ranker best", 2, "--ranker must be one of"),
         ("--frames 8", 2, "only for the paper's frames"),
         ("--device l4 cost", 2, "after the command"),
         ("select nowhere", 2, "no finished run"),

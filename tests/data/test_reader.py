@@ -12,6 +12,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -280,3 +281,10 @@ def test_sampling_holds_far_less_than_the_file(put_file, tmp_path, name):
     tracemalloc.stop()
     assert read.items[0].media[0].width == 16
     assert peak < path.stat().st_size / 4
+
+
+def test_a_system_column_is_sent_as_the_system_message(tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    (tmp_path / "rows.csv").write_text("image,System Prompt,question\na.png,Be brief.,What?\n")
+    (item,) = read_slice(tmp_path / "rows.csv").items
+    assert [(each.role, each.text) for each in item.messages] == [("system", "Be brief."), ("user", "What?")]

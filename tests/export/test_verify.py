@@ -53,7 +53,6 @@ def server(run):
         def send(self, text, status=200):
             state.seen.append((self.path, self.headers["Authorization"]))
             self.send_response(status)
-            self.send_header("Content-Type", "text/event-stream" if text.startswith("data:") else "application/json")
             self.send_header("Retry-After", "0.01")
             self.send_header("Location", "/elsewhere")
             self.end_headers()

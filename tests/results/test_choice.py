@@ -79,7 +79,7 @@ def test_select_keeps_the_limits_that_are_left_out():
     run = replace(measured(changes), budget=Budget(fraction=0.9, max_drop=3))
     again = select(run, Budget(ttft_ms=3000, tflops=50))
     assert (again.budget, again.chosen.config) == (Budget(tflops=50, ttft_ms=3000, max_drop=3), AimConfig(0.25))
-    with pytest.raises(NothingFits, match="max-drop 3"):
+    with pytest.raises(NothingFits, match="`max_drop` 3"):
         select(run, Budget(tflops=12))
     assert select(run, Budget(tflops=12), keep_limits=False).budget == Budget(tflops=12)
 

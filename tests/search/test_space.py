@@ -4,7 +4,7 @@ import pytest
 
 from aim_tune import AimConfig, Budget
 from aim_tune.results.costing import Costing
-from aim_tune.search.space import Pins, build_space
+from aim_tune.search.space import build_space
 from analytic.cost import Deployment
 from analytic.devices import find_device
 from analytic.presets import PRESETS
@@ -13,12 +13,12 @@ from analytic.presets import PRESETS
 def space_for(budget, pins):
     preset = PRESETS["llava-ov-7b"]
     costing = Costing.of(preset.shape, Deployment(find_device("a100")), "mean", {AimConfig(): [preset.request]})
-    return build_space(costing, budget, pins, other_views=False)
+    return build_space(costing, budget, pins, search_inputs=False)
 
 
 @pytest.fixture(scope="module")
 def space():
-    return space_for(Budget(tflops=15), Pins())
+    return space_for(Budget(tflops=15), {})
 
 
 def test_size_weights_and_floors_are_searched_only_where_they_pay(space):
