@@ -1,0 +1,68 @@
+"""Shorten what a vision encoder's blocks receive, and make their output a whole grid again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from aim_tune.reduce.ward import ward_merge
+from analytic.rounds import ENCODER_PACE
+from analytic.schedule import MERGE_ELEMENTS
+
+
+@dataclass(frozen=True)
+class Survivors:
+    """What is left of a packed sequence of patches."""
+
+    hidden: Tensor
+    """[survivors, width]"""
+    origin: Tensor
+    """[survivors]: the patch whose place each has."""
+    sizes: Tensor
+    """[survivors]: how many patches each stands for."""
+    survivor: Tensor
+    """[patches]: the survivor that each patch went into."""
+
+
+def merge_patches(hidden: Tensor, lengths: Sequence[int], keeps: Sequence[int]) -> Survivors:
+    """Merge [patches, width] within consecutive runs of `lengths`, each a tile or a window, down to `keeps`."""
+    device, width = hidden.device, hidden.shape[1]
+    alike: dict[tuple[int, int], list[tuple[int, int]]] = {}
+    starts = zip(accumulate(lengths, initial=0), accumulate(keeps, initial=0), strict=True)
+    for sizes, start in zip(zip(lengths, keeps, strict=True), starts, strict=False):
+        alike.setdefault(sizes, []).append(start)
+
+    count = sum(keeps)
+    result = Survivors(
+        hidden=hidden.new_empty(count, width),
+        origin=hidden.new_empty(count, dtype=torch.long),
+        sizes=hidden.new_empty(count, dtype=torch.float32),
+        survivor=hidden.new_empty(len(hidden), dtype=torch.long),
+    )
+    for (length, keep), runs in alike.items():
+        # A few runs at a time, which bounds the float32 copies however many there are.
+        step = max(1, MERGE_ELEMENTS["cpu" if hidden.is_cpu else "gpu"] // (length * width))
+        for chunk in torch.tensor(runs, device=device).split(step):
+            first_patch, first_survivor = chunk[:, :1], chunk[:, 1:]
+            patches = (first_patch + torch.arange(length, device=device)).flatten()
+            survivors = (first_survivor + torch.arange(keep, device=device)).flatten()
+            merged = ward_merge(hidden.index_select(0, patches).view(-1, length, width), keep, pace=ENCODER_PACE)
+            result.hidden.index_copy_(0, survivors, merged.means.flatten(0, 1))
+            result.origin.index_copy_(0, survivors, (merged.origin + first_patch).flatten())
+            result.sizes.index_copy_(0, survivors, merged.sizes.flatten().float())
+            result.survivor.index_copy_(0, patches, (merged.survivor + first_survivor).flatten())
+    return result
+
+
+def shrink(pixels: Tensor, height: int, width: int) -> Tensor:
+    """Resize [images, channels, rows, columns] as an image library would."""
+    # The filter has no half-precision kernel on a CPU.
+    return interpolate(pixels.float(), (height, width), mode="bicubic", antialias=True).to(pixels.dtype)
+
+
+def enlarge(grid: Tensor, rows: int, columns: int) -> Tensor:
+    """Resize an encoder's output [tiles, rows, columns, width] bilinearly."""
+    return interpolate(grid.permute(0, 3, 1, 2), (rows, columns), mode="bilinear").permute(0, 2, 3, 1)

@@ -1,0 +1,146 @@
+"""Merge tokens within a frame by Ward's criterion: join the pairs that add the least squared error."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from analytic.rounds import BLOCK_TOKENS, PROMPT_PACE, shares_gram, ward_blocks, ward_rounds
+
+_ROUNDING = 2.0**-16
+"""A squared distance below this share of the frame's variance is rounding error."""
+
+
+@dataclass(frozen=True)
+class Merged:
+    means: Tensor
+    """[frames, keep, width]: the survivors in spatial order, each the mean of its members."""
+    origin: Tensor
+    """[frames, keep]: the token whose place each survivor has."""
+    sizes: Tensor
+    """[frames, keep]: how many members each has."""
+    survivor: Tensor
+    """[frames, tokens]: the survivor that each token went into."""
+
+
+def ward_merge(frames: Tensor, keep: int, match_width: int | None = None, pace: int = PROMPT_PACE) -> Merged:
+    """Merge [frames, tokens, width] down to `keep` tokens a frame, removing one token in `pace` in each round.
+
+    In a round, each even token finds the odd token that is cheapest to join, and the cheapest of them join. Joining
+    means `a` and `b` of sizes `m` and `n` costs `m·n / (m + n) · |a - b|²`. Distances read the first `match_width`
+    channels; the rest are averaged along with them. A long frame is merged in blocks.
+    """
+    tokens = frames.to(torch.promote_types(frames.dtype, torch.float32))
+    with torch.autocast(frames.device.type, enabled=False):
+        origin, survivor = _match_blocks(tokens[..., :match_width].detach(), keep, pace)
+        members = Members(survivor, keep)
+        sizes = members.add(torch.ones_like(tokens[..., :1]))
+        means = members.add(tokens) / sizes
+    return Merged(means.to(frames.dtype), origin, sizes[..., 0], survivor)
+
+
+class Members:
+    """Adds up the members of each survivor. Unlike a scatter-add, it gives the same sums on every GPU run."""
+
+    def __init__(self, survivor: Tensor, keep: int) -> None:
+        frames, device = len(survivor), survivor.device
+        numbers = survivor + torch.arange(0, frames * keep, keep, device=device)[:, None]
+        numbers, self._order = numbers.flatten().sort(stable=True)
+        self._starts = torch.searchsorted(numbers, torch.arange(frames * keep, device=device))
+
+    def add(self, values: Tensor) -> Tensor:
+        """From [frames, tokens, width] to [frames, keep, width]."""
+        sums = embedding_bag(self._order, values.flatten(0, 1).contiguous(), self._starts, mode="sum")
+        return sums.unflatten(0, (len(values), -1))
+
+
+def _match_blocks(tokens: Tensor, keep: int, pace: int) -> tuple[Tensor, Tensor]:
+    """Each survivor's origin [frames, keep], and each token's survivor [frames, tokens]."""
+    frames, count, width = tokens.shape
+    origins, survivors = [], []
+    start = kept = 0
+    for blocks in ward_blocks(count, keep):
+        stop = start + blocks.number * blocks.tokens
+        origin, survivor = _match(tokens[:, start:stop].reshape(-1, blocks.tokens, width), blocks.keep, pace)
+        block = torch.arange(blocks.number, device=tokens.device).repeat(frames)[:, None]
+        origins.append((origin + block * blocks.tokens + start).view(frames, -1))
+        survivors.append((survivor + block * blocks.keep + kept).view(frames, -1))
+        start, kept = stop, kept + blocks.number * blocks.keep
+    return torch.cat(origins, dim=1), torch.cat(survivors, dim=1)
+
+
+def _match(tokens: Tensor, keep: int, pace: int) -> tuple[Tensor, Tensor]:
+    """The same for one block of each frame."""
+    frames, count, _ = tokens.shape
+    places = torch.arange(count, device=tokens.device).expand(frames, -1)
+    if count == keep:
+        return places, places
+    if count > BLOCK_TOKENS:  # A block is this long only when it keeps one token, and then there is nothing to choose.
+        return places[:, count // 2, None], torch.zeros_like(places)
+
+    # A large common part would cancel in every distance, and take float32's digits with it.
+    centred = tokens - tokens.mean(dim=1, keepdim=True)
+    rounds = ward_rounds(count, keep, pace)
+    sums = _Gram(centred @ centred.mT) if shares_gram(rounds) else _Sums(centred)
+    least = _least_distances(sums.squares)
+    sizes = torch.ones_like(centred[..., :1])
+    origin = survivor = places
+    for entering, left in rounds:
+        cost, partner = _costs(sums, sizes, least).min(dim=2)
+        leaving = cost.argsort(dim=1, stable=True)[:, : entering - left]
+        own = places[:, :entering]
+        target = own.clone()
+        target[:, 0::2].scatter_(1, leaving, own[:, 1::2].gather(1, partner.gather(1, leaving)))
+        staying = (target != own).argsort(dim=1, stable=True)[:, :left].contiguous()
+        renumbered = torch.searchsorted(staying, target)
+        origin, survivor = origin.gather(1, staying), renumbered.gather(1, survivor)
+        if left > keep:
+            members = Members(renumbered, left)
+            sums, sizes = sums.joined(members), members.add(sizes)
+    return origin, survivor
+
+
+class _Sums:
+    """The sum of each survivor's members."""
+
+    def __init__(self, sums: Tensor) -> None:
+        self._sums = sums  # [frames, tokens, width]
+        self.squares = torch.linalg.vector_norm(sums, dim=2, keepdim=True).square()
+        self.products = sums[:, 0::2] @ sums[:, 1::2].mT
+
+    def joined(self, members: Members) -> "_Sums":
+        return _Sums(members.add(self._sums))
+
+
+class _Gram:
+    """The same sums, known only by their products with each other, so that a round costs the same at any width."""
+
+    def __init__(self, gram: Tensor) -> None:
+        self._gram = gram  # [frames, tokens, tokens]
+        self.squares = gram.diagonal(dim1=1, dim2=2)[..., None]
+        self.products = gram[:, 0::2, 1::2]
+
+    def joined(self, members: Members) -> "_Gram":
+        return _Gram(members.add(members.add(self._gram).mT))
+
+
+def _least_distances(squares: Tensor) -> Tensor:
+    """[frames, even, odd]: what the distance between equal tokens counts as.
+
+    It grows a little with the gap between them, so that a blank area merges with its neighbours, alike on any device.
+    """
+    count = squares.shape[1]
+    places = torch.arange(count, device=squares.device, dtype=squares.dtype)
+    gap = (places[0::2, None] - places[1::2]).abs_()
+    variance = squares.mean(dim=1, keepdim=True).clamp_min(1e-20)
+    return (gap + count) * (variance * (_ROUNDING / count))
+
+
+def _costs(sums: _Sums | _Gram, sizes: Tensor, least: Tensor) -> Tensor:
+    """[frames, even, odd]: the squared error that each join would add."""
+    inverse = sizes.reciprocal()
+    squares = sums.squares * inverse.square()
+    even, odd = inverse[:, 0::2], inverse[:, 1::2].mT
+    distances = (squares[:, 0::2] + squares[:, 1::2].mT).addcmul_(sums.products * even, odd, value=-2)
+    return distances.clamp_min_(least[:, : even.shape[1], : odd.shape[2]]).div_(even + odd)

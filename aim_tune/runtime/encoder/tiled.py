@@ -1,0 +1,88 @@
+"""Towers that encode tiles of one size, each on its own: SigLIP, CLIP, InternViT and Idefics3's."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_max_pool2d, pad
+
+from aim_tune.reduce.patches import enlarge, merge_patches, shrink
+from aim_tune.reduce.ward import Members
+from aim_tune.runtime.encoder.attention import weigh_keys
+from aim_tune.runtime.encoder.call import Call, current_call, run_tower
+from aim_tune.runtime.wrapping import Forward, wrap
+from analytic.patches import scaled_side
+from analytic.schedule import merged_count
+
+_MASK = "patch_attention_mask"
+_UNSEEN = -1000.0
+"""The log size of a survivor that is all padding. It must stay finite in float16 when it travels in a key."""
+
+
+@dataclass(frozen=True)
+class TiledTower:
+    class_tokens: int = 0
+    """They come before the patches, and are never merged or resized."""
+    asks_to_interpolate: bool = False
+    """Whether the tower must be told to stretch its positions over a grid of another size. The others just do."""
+    blocks_input: str = "inputs_embeds"
+
+    def merge(self, undo: ExitStack, tower: Any, ratio: float) -> None:
+        def enter_tower(forward: Forward, kwargs: dict[str, Any]) -> Any:
+            return run_tower(Call(live=kwargs.get(_MASK)), forward, kwargs)
+
+        def enter_blocks(forward: Forward, kwargs: dict[str, Any]) -> Any:
+            kwargs[self.blocks_input] = self._merged(kwargs[self.blocks_input], ratio, current_call())
+            kwargs.pop("attention_mask", None)
+            return forward(**kwargs)
+
+        wrap(undo, tower, "forward", enter_tower)
+        wrap(undo, tower.encoder, "forward", enter_blocks)
+        weigh_keys(undo, [module for module in tower.encoder.modules() if hasattr(module, "q_proj")])
+
+    def downscale(self, undo: ExitStack, tower: Any, ratio: float) -> None:
+        patch = tower.config.patch_size
+        height, width = (patch, patch) if isinstance(patch, int) else patch
+
+        def enter_tower(forward: Forward, kwargs: dict[str, Any]) -> Any:
+            pixels = kwargs["pixel_values"]
+            rows, columns = pixels.shape[2] // height, pixels.shape[3] // width
+            small = scaled_side(rows, ratio), scaled_side(columns, ratio)
+            covered = pixels[..., : rows * height, : columns * width]  # SigLIP's 27 patches cover 378 of 384 pixels.
+            kwargs["pixel_values"] = shrink(covered, small[0] * height, small[1] * width)
+            if kwargs.get(_MASK) is not None:
+                kwargs[_MASK] = adaptive_max_pool2d(kwargs[_MASK].float(), small).bool()
+            if self.asks_to_interpolate:
+                kwargs["interpolate_pos_encoding"] = True
+
+            def restore(hidden: Tensor) -> Tensor:
+                grid = enlarge(hidden[:, self.class_tokens :].unflatten(1, small), rows, columns)
+                return self._after_class_tokens(hidden, grid.flatten(1, 2))
+
+            return run_tower(Call(restore=restore), forward, kwargs)
+
+        wrap(undo, tower, "forward", enter_tower)
+
+    def _merged(self, hidden: Tensor, ratio: float, call: Call) -> Tensor:
+        """Merge [tiles, tokens, width], and tell `call` the sizes and the way back."""
+        patches = hidden[:, self.class_tokens :]
+        tiles, count, _ = patches.shape
+        keep = merged_count(count, ratio)
+        merged = merge_patches(patches.flatten(0, 1), [count] * tiles, [keep] * tiles)
+        sizes = merged.sizes
+        if call.live is not None:
+            sizes = Members(merged.survivor[None], tiles * keep).add(call.live.reshape(1, -1, 1).to(sizes))
+        log_sizes = sizes.view(tiles, keep).log().clamp_min(_UNSEEN)
+
+        def restore(hidden: Tensor) -> Tensor:
+            whole = hidden[:, self.class_tokens :].flatten(0, 1).index_select(0, merged.survivor.to(hidden.device))
+            return self._after_class_tokens(hidden, whole.unflatten(0, (tiles, count)))
+
+        call.log_sizes, call.restore = repeat(pad(log_sizes, (self.class_tokens, 0))), restore
+        return self._after_class_tokens(hidden, merged.hidden.unflatten(0, (tiles, keep)))
+
+    def _after_class_tokens(self, hidden: Tensor, patches: Tensor) -> Tensor:
+        return torch.cat([hidden[:, : self.class_tokens], patches], dim=1)
