@@ -60,7 +60,9 @@ def merge_patches(hidden: Tensor, lengths: Sequence[int], keeps: Sequence[int]) 
 def shrink(pixels: Tensor, height: int, width: int) -> Tensor:
     """Resize [images, channels, rows, columns] as an image library would."""
     # The filter has no half-precision kernel on a CPU.
-    return interpolate(pixels.float(), (height, width), mode="bicubic", antialias=True).to(pixels.dtype)
+    small = interpolate(pixels.float(), (height, width), mode="bicubic", antialias=True)
+    # With channels last, each patch's embedding comes out in one piece, and no block has to copy it.
+    return small.to(pixels.dtype).contiguous(memory_format=torch.channels_last)
 
 
 def enlarge(grid: Tensor, rows: int, columns: int) -> Tensor:

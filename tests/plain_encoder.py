@@ -1,0 +1,151 @@
+"""The encoder step written the slow and obvious way, sharing no code with the product.
+
+Merging gives every patch its survivor's mean and position, and runs the stock blocks on the whole grid. That is the
+same thing: `n` equal keys weigh as much as one with `log n` added to its logits.
+"""
+
+import math
+from contextlib import ExitStack, contextmanager
+from fractions import Fraction
+
+import torch
+from torch.nn.functional import interpolate
+
+from tests.plain_ward import plain_ward
+
+PATCH, FOLD, WINDOW = 4, 2, 4
+"""The tiny models' pixels along a patch, and Qwen's patches along a token and along a window."""
+
+
+@contextmanager
+def plain_encoder(model, ratio, method):
+    qwen = model.config.model_type.startswith("qwen")
+    base = model.base_model
+    tower = base.visual if qwen else getattr(base, "vision_tower", None) or base.vision_model
+    steps = {"merge": (_merge_tiles, _merge_packed), "downscale": (_downscale_tiles, _downscale_packed)}
+    with ExitStack() as hooks:
+        if ratio < 1:
+            for hook in steps[method][qwen](tower, ratio):
+                hooks.enter_context(hook)
+        yield
+
+
+def _spread(patches, ratio):
+    """Each patch's survivor's mean, and that survivor's original index."""
+    survivors, weights = plain_ward(patches, max(1, math.floor(len(patches) * Fraction(str(ratio)))), pace=4)
+    own = weights.argmax(dim=0)
+    return (weights.to(patches) @ patches)[own], torch.tensor(survivors)[own]
+
+
+def _class_tokens(tower):
+    return int(type(tower).__name__.startswith(("CLIP", "InternVL")))
+
+
+def _merge_tiles(tower, ratio):
+    def before(module, args, kwargs):
+        for tile in args[0] if args else kwargs["inputs_embeds"]:
+            tile[_class_tokens(tower) :] = _spread(tile[_class_tokens(tower) :], ratio)[0]
+
+    yield tower.encoder.register_forward_pre_hook(before, with_kwargs=True)
+
+
+def _places(grids, windowed=False):
+    """The image, frame, row and column of each patch, in the order of Qwen's input, or of its windows."""
+    places = [
+        (image, frame, row, column)
+        for image, (frames, rows, columns) in enumerate(grids)
+        for frame in range(frames)
+        for row in range(rows)
+        for column in range(columns)
+    ]
+    return sorted(places, key=lambda p: (_window(p, windowed), p[2] // FOLD, p[3] // FOLD, p[2], p[3]))
+
+
+def _window(place, windowed):
+    image, frame, row, column = place
+    return (image, frame, row // WINDOW, column // WINDOW) if windowed else (image, frame)
+
+
+def _merge_packed(tower, ratio):
+    windowed, seen = "2_5" in type(tower).__name__, {}
+
+    def note(module, args, kwargs):
+        seen["windows"] = [_window(place, windowed) for place in _places(kwargs["grid_thw"].tolist(), windowed)]
+
+    def before(module, args, kwargs):
+        hidden, (cos, sin) = args[0], kwargs["position_embeddings"]
+        for window in set(seen["windows"]):
+            patches = torch.tensor([index for index, each in enumerate(seen["windows"]) if each == window])
+            hidden[patches], origin = _spread(hidden[patches], ratio)
+            cos[patches], sin[patches] = cos[patches[origin]], sin[patches[origin]]
+
+    yield tower.register_forward_pre_hook(note, with_kwargs=True)
+    yield tower.blocks[0].register_forward_pre_hook(before, with_kwargs=True)
+
+
+def _smaller(side, ratio):
+    return max(1, round(side * ratio**0.5))
+
+
+def _downscale_tiles(tower, ratio):
+    first, seen = _class_tokens(tower), {}
+
+    def before(module, args, kwargs):
+        pixels = args[0] if args else kwargs["pixel_values"]
+        seen["side"] = pixels.shape[-1] // PATCH
+        small = _smaller(seen["side"], ratio) * PATCH
+        kwargs["pixel_values"] = interpolate(pixels, (small, small), mode="bicubic", antialias=True)
+        kwargs.pop("patch_attention_mask", None)
+        return (), {**kwargs, "interpolate_pos_encoding": True}
+
+    def enlarged(hidden):
+        small = _smaller(seen["side"], ratio)
+        grid = hidden[:, first:].mT.reshape(len(hidden), -1, small, small)
+        return torch.cat([hidden[:, :first], interpolate(grid, seen["side"], mode="bilinear").flatten(2).mT], dim=1)
+
+    def after(module, args, output):
+        output.last_hidden_state = enlarged(output.last_hidden_state)
+        if output.hidden_states:
+            output.hidden_states = tuple(each if each is None else enlarged(each) for each in output.hidden_states)
+
+    yield tower.register_forward_pre_hook(before, with_kwargs=True)
+    yield tower.register_forward_hook(after)
+
+
+def _resized(values, grids, places, new_grids, side, **how):
+    """Resize a sequence of patches that are [planes, side, side] each, and give it in the order of Qwen's input."""
+    values = values.view(len(values), -1, side, side)
+    images = [values.new_zeros(count, values.shape[1], rows * side, columns * side) for count, rows, columns in grids]
+
+    def patch(image, frame, row, column):
+        return images[image][frame, :, row * side : (row + 1) * side, column * side : (column + 1) * side]
+
+    for value, place in zip(values, places, strict=True):
+        patch(*place).copy_(value)
+    for image, (_, rows, columns) in enumerate(new_grids):
+        images[image] = interpolate(images[image], (rows * side, columns * side), **how)
+    return torch.stack([patch(*place).flatten() for place in _places(new_grids)])
+
+
+def _downscale_packed(tower, ratio):
+    windowed, seen = "2_5" in type(tower).__name__, {}
+
+    def before(module, args, kwargs):
+        grids = seen["grids"] = kwargs["grid_thw"].tolist()
+        small = seen["small"] = [[t, *(FOLD * _smaller(side // FOLD, ratio) for side in sides)] for t, *sides in grids]
+        pixels = _resized(args[0], grids, _places(grids), small, PATCH, mode="bicubic", antialias=True)
+        return (pixels,), {**kwargs, "grid_thw": torch.tensor(small)}
+
+    def project(merger, args, output):
+        places = _places(seen["small"], windowed)
+        seen[merger] = merger.forward(_resized(args[0], seen["small"], places, seen["grids"], 1, mode="bilinear"))
+
+    def after(module, args, output):
+        output.pooler_output = seen[tower.merger]
+        if deepstack:
+            output.deepstack_features = [seen[merger] for merger in deepstack]
+
+    deepstack = list(getattr(tower, "deepstack_merger_list", ()))
+    yield tower.register_forward_pre_hook(before, with_kwargs=True)
+    yield from (merger.register_forward_hook(project) for merger in (tower.merger, *deepstack))
+    yield tower.register_forward_hook(after)
