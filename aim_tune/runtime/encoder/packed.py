@@ -22,7 +22,7 @@ from aim_tune.runtime.wrapping import Forward, wrap
 from analytic.patches import scaled_side
 from analytic.schedule import merged_count
 
-Grid = Sequence[int]
+Grid = list[int]
 """The frames, rows and columns of the patches of one image or video."""
 
 
