@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -102,6 +102,8 @@ def least_cost(
     """
     ratios = [*(0.5**halvings for halvings in range(20)), 1e-6]
     settings = [Setting(ratio) for ratio in ratios] + [Setting(ratio, 1, 2) for ratio in ratios]
+    # Downscaling to one patch has the least of both the encoder's work and its own.
+    settings += [replace(setting, encoder_ratio=1e-6, encoder_method="downscale") for setting in settings]
     settings = [setting for setting in settings if setting.runs_on(deployment.target)]
     columns = predict(shape, requests, settings, deployment, statistic)
     return {key: float(values.min()) for key, values in columns.items()}

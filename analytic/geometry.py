@@ -50,6 +50,7 @@ def request_for(shape: ModelShape, visuals: Sequence[Visual], text_tokens: int, 
         patches=tuple(length for part in parts for length in part.patches),
         windows=tuple(sorted(windows.items())),
         projected_tokens=sum(part.projected_tokens or sum(part.frames) for part in parts),
+        grids=tuple(grid for part in parts for grid in part.grids),
     )
 
 

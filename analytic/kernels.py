@@ -1,5 +1,6 @@
 """The time of single kernels on a device. Every size may be an array, and the result then is one too."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +33,11 @@ class Work:
 
     def __mul__(self, times: Amount) -> "Work":
         return Work(*(value * times for value in vars(self).values()))
+
+    @staticmethod
+    def stack(works: Sequence["Work"]) -> "Work":
+        """One work of arrays, from works of numbers."""
+        return Work(*np.array([list(vars(work).values()) for work in works], float).T)
 
     def take(self, index: Amount) -> "Work":
         return Work(*(np.take(value, index) for value in vars(self).values()))

@@ -40,11 +40,26 @@ def peak_cache_bytes(decoder: Decoder, kind: LayerKind, tokens: Amount, deployme
 
 
 def vision_activation_bytes(tower: Tower | None, request: Request) -> float:
-    """The peak while one request is encoded: pixels, the residual stream, and the MLP's intermediates."""
+    """The peak while one request is encoded."""
     if tower is None:
         return 0.0
-    inner = tower.mlp * (3 if tower.gated_mlp else 2)
-    return sum(request.patches) * (6.0 * tower.patch_values + 2 * (5 * tower.hidden + inner))
+    patches = sum(request.patches)
+    return patches * pixel_bytes(tower) + max(embedding_bytes(tower, patches), block_bytes(tower, patches))
+
+
+def pixel_bytes(tower: Tower) -> float:
+    """Of one patch, in float32 and in 16 bits."""
+    return 6.0 * tower.patch_values
+
+
+def embedding_bytes(tower: Tower, patches: int) -> float:
+    """The peak before the encoder's first block."""
+    return patches * tower.hidden * (44.0 if tower.interpolates_positions else 6.0)
+
+
+def block_bytes(tower: Tower, patches: int) -> float:
+    """The peak inside one of the encoder's blocks: the residual stream, and the MLP's intermediates."""
+    return 2.0 * patches * (5 * tower.hidden + tower.mlp * (3 if tower.gated_mlp else 2))
 
 
 def prompt_bytes(shape: ModelShape, prompt_tokens: int, deployment: Deployment) -> float:

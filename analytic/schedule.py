@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, Self
 
 from analytic.errors import InputError
+from analytic.steps.encode import Encoding
 from analytic.steps.merge import Merging
 from analytic.steps.preprocess import Preprocessing
 from analytic.steps.prune import Pruning
@@ -26,7 +27,7 @@ class _FirstFields:
 
 
 @dataclass(frozen=True)
-class Setting(Preprocessing, Merging, Pruning, _FirstFields):  # type: ignore[misc]  # class variables differ by step
+class Setting(Preprocessing, Encoding, Merging, Pruning, _FirstFields):  # type: ignore[misc]  # class variables differ
     """The steps are this class's bases, and a new step is registered by adding it to them."""
 
     def __post_init__(self) -> None:
@@ -117,6 +118,7 @@ class Setting(Preprocessing, Merging, Pruning, _FirstFields):  # type: ignore[mi
 
     def __str__(self) -> str:
         preprocessing, *others = self.steps()
+        others = [step for step in others if step.stage == Stage.ENCODER or self.shortens_prompt]
         words = [word for step in others for word in step.words(self)] if self.reduces else ["unreduced"]
         return ", ".join(words + preprocessing.words(self))
 

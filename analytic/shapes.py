@@ -116,6 +116,8 @@ class Tower:
     pooling_head: bool = False
     deepstack: int = 0
     """Further copies of the projector, whose features are added to the LLM's first layers."""
+    interpolates_positions: bool = False
+    """Each patch's position embedding is blended from four, in float32."""
 
     def linears(self, fused: bool = False) -> list[Linear]:
         square = Linear(self.hidden, self.hidden)

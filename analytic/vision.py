@@ -23,13 +23,15 @@ PASS_CALLS = 60
 """Operations outside the layers: padding masks, positions, pooling, and placing the features in the prompt."""
 
 
-def encode(tower: Tower | None, request: Request, deployment: Deployment) -> Work:
+def encode(tower: Tower | None, request: Request, deployment: Deployment, embedded_patches: int = 0) -> Work:
+    """`embedded_patches` is how many patches are embedded, if that is not the length of the request's sequences."""
     if tower is None or not request.patches:
         return Work()
     device, batch = deployment.device, deployment.batch_size
     rows = batch * sum(request.patches)
-    work = matmul(device, rows, tower.patch_values, tower.hidden)
-    work += passes(device, 14.0 * rows * (tower.patch_values + tower.hidden), PASS_CALLS)
+    embedded = batch * embedded_patches or rows
+    work = matmul(device, embedded, tower.patch_values, tower.hidden)
+    work += passes(device, 14.0 * embedded * (tower.patch_values + tower.hidden), PASS_CALLS)
     work += _token_wise(tower, rows, deployment) * tower.layers
     whole = Counter(request.patches).items()
     work += _attend(tower, whole, deployment) * (tower.layers - tower.windowed_layers)

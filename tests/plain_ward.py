@@ -7,6 +7,8 @@ def plain_ward(tokens, keep, pace=8):
     """Merge one frame. Returns each survivor's original index, and its weights over the original tokens."""
     tokens = tokens.double()
     groups = {index: [index] for index in range(len(tokens))}
+    # Equal tokens count as this far apart, and a little more for each survivor between them.
+    least = 2**-16 * tokens.var(dim=0, correction=0).sum().item()
     while len(groups) > keep:
         alive = list(groups)
         means = {index: tokens[members].mean(dim=0) for index, members in groups.items()}
@@ -15,7 +17,9 @@ def plain_ward(tokens, keep, pace=8):
             costs = {}
             for other in alive[1::2]:
                 m, n = len(groups[source]), len(groups[other])
-                costs[other] = m * n / (m + n) * (means[source] - means[other]).square().sum().item()
+                gap = abs(alive.index(source) - alive.index(other)) / len(tokens)
+                distance = max((means[source] - means[other]).square().sum().item(), least * (1 + gap))
+                costs[other] = m * n / (m + n) * distance
             best = min(costs, key=costs.get)
             matches.append((costs[best], source, best))
         for _, source, destination in sorted(matches)[: min(max(1, len(alive) // pace), len(alive) - keep)]:

@@ -6,6 +6,9 @@ from fractions import Fraction
 
 import torch
 
+from tests.plain_encoder import plain_encoder
+from tests.plain_ward import plain_ward
+
 
 def plain_merge(tokens, keep, weighted=False):
     """Merge one frame. Returns each survivor's original index, and its weights over the original tokens."""
@@ -60,6 +63,7 @@ class Masked:
 
     def logits(self, inputs):
         with ExitStack() as hooks:
+            hooks.enter_context(plain_encoder(self.model, self.config.encoder_ratio, self.config.encoder_method))
             hooks.enter_context(self.decoder.register_forward_pre_hook(self._merge, with_kwargs=True))
             for number, layer in enumerate(self.decoder.layers):
                 layer.number = number
@@ -78,7 +82,10 @@ class Masked:
         for frame in set(self.frames) - {-1}:
             columns = [column for column, each in enumerate(self.frames) if each == frame]
             keep = max(1, math.floor(len(columns) * Fraction(str(self.config.ratio))))
-            survivors, weights = plain_merge(embeds[0, columns], keep, self.config.weighted)
+            if self.config.merge == "ward":
+                survivors, weights = plain_ward(embeds[0, columns], keep)
+            else:
+                survivors, weights = plain_merge(embeds[0, columns], keep, self.config.weighted)
             kept = [columns[index] for index in survivors]
             embeds[0, kept] = weights.to(embeds) @ embeds[0, columns]
             for level in kwargs.get("deepstack_visual_embeds") or ():

@@ -36,6 +36,9 @@ def test_merged_counts_are_exact(tokens, percent):
         (dict(floor=0.5), "needs `l1` and `l2`"),
         (dict(ranker="best"), "one of pagerank"),
         (dict(frames=0), "`frames` must"),
+        (dict(merge="best"), "one of bipartite, ward"),
+        (dict(encoder_ratio=1.5), r"`encoder_ratio` must be in \(0, 1\]"),
+        (dict(encoder_method="crop"), "one of merge, downscale"),
     ],
 )
 def test_bad_values_are_named(values, message):
@@ -88,3 +91,9 @@ def test_pinned_values_are_checked_without_their_partners():
     ]:
         with pytest.raises(InputError, match=message):
             AimConfig.fixed_values(**values)
+
+
+def test_a_name_says_only_what_is_reduced():
+    assert str(AimConfig(encoder_ratio=0.55, image_size=512)) == "encoder merge 0.55, 512 px"
+    config = AimConfig(0.25, merge="ward", encoder_ratio=0.4, encoder_method="downscale")
+    assert str(config) == "encoder downscale 0.4, ratio 0.25 ward"

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from aim_tune.reduce.ward import ward_merge
-from analytic.rounds import ENCODER_PACE
-from analytic.schedule import MERGE_ELEMENTS
+from analytic.steps.merge import runs_at_a_time
+from analytic.ward import ENCODER_PACE
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,7 @@ def merge_patches(hidden: Tensor, lengths: Sequence[int], keeps: Sequence[int]) 
         survivor=hidden.new_empty(len(hidden), dtype=torch.long),
     )
     for (length, keep), runs in alike.items():
-        # A few runs at a time, which bounds the float32 copies however many there are.
-        step = max(1, MERGE_ELEMENTS["cpu" if hidden.is_cpu else "gpu"] // (length * width))
+        step = runs_at_a_time(length * width, "cpu" if hidden.is_cpu else "gpu")
         for chunk in torch.tensor(runs, device=device).split(step):
             first_patch, first_survivor = chunk[:, :1], chunk[:, 1:]
             patches = (first_patch + torch.arange(length, device=device)).flatten()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from analytic.rounds import BLOCK_TOKENS, PROMPT_PACE, shares_gram, ward_blocks, ward_rounds
+from analytic.ward import BLOCK_TOKENS, PROMPT_PACE, shares_gram, ward_blocks, ward_rounds
 
 _ROUNDING = 2.0**-16
 """A squared distance below this share of the frame's variance is rounding error."""
@@ -44,10 +44,9 @@ class Members:
     """Adds up the members of each survivor. Unlike a scatter-add, it gives the same sums on every GPU run."""
 
     def __init__(self, survivor: Tensor, keep: int) -> None:
-        frames, device = len(survivor), survivor.device
-        numbers = survivor + torch.arange(0, frames * keep, keep, device=device)[:, None]
-        numbers, self._order = numbers.flatten().sort(stable=True)
-        self._starts = torch.searchsorted(numbers, torch.arange(frames * keep, device=device))
+        everyone = torch.arange(len(survivor) * keep, device=survivor.device)  # the survivors of all frames
+        numbers, self._order = (survivor + everyone[::keep, None]).flatten().sort(stable=True)
+        self._starts = torch.searchsorted(numbers, everyone)
 
     def add(self, values: Tensor) -> Tensor:
         """From [frames, tokens, width] to [frames, keep, width]."""
@@ -58,6 +57,8 @@ class Members:
 def _match_blocks(tokens: Tensor, keep: int, pace: int) -> tuple[Tensor, Tensor]:
     """Each survivor's origin [frames, keep], and each token's survivor [frames, tokens]."""
     frames, count, width = tokens.shape
+    if count <= BLOCK_TOKENS:
+        return _match(tokens, keep, pace)
     origins, survivors = [], []
     start = kept = 0
     for blocks in ward_blocks(count, keep):
@@ -140,7 +141,9 @@ def _least_distances(squares: Tensor) -> Tensor:
 def _costs(sums: _Sums | _Gram, sizes: Tensor, least: Tensor) -> Tensor:
     """[frames, even, odd]: the squared error that each join would add."""
     inverse = sizes.reciprocal()
-    squares = sums.squares * inverse.square()
     even, odd = inverse[:, 0::2], inverse[:, 1::2].mT
-    distances = (squares[:, 0::2] + squares[:, 1::2].mT).addcmul_(sums.products * even, odd, value=-2)
+    # For sums A and B of sizes m and n, |A/m - B/n|² = (A²/m - 2·A·B/n) / m + (B²/n) / n.
+    squares = sums.squares * inverse
+    bracket = torch.addcmul(squares[:, 0::2], sums.products, odd, value=-2)
+    distances = torch.addcmul(squares[:, 1::2].mT * odd, bracket, even)
     return distances.clamp_min_(least[:, : even.shape[1], : odd.shape[2]]).div_(even + odd)

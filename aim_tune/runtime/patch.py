@@ -1,7 +1,5 @@
 """Put AIM into a stock model, and take it out again."""
 
-import copy
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -9,27 +7,28 @@ from functools import partial
 from typing import Any, TypeVar
 
 from torch import Tensor
-from transformers import AttentionInterface
-from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from aim_tune.config import AimConfig
 from aim_tune.runtime.cache import check_cache, is_thinned
 from aim_tune.runtime.decoder import run_decoder
+from aim_tune.runtime.encoder.patch import reduced_encoder
+from aim_tune.runtime.kernel import intercept, stock_kernel
 from aim_tune.runtime.layers import NO_MASK, LayerKinds
 from aim_tune.runtime.prompt import Prompt, answer_in, media_in
 from aim_tune.runtime.state import ForwardState
 from aim_tune.runtime.undo import set_attribute, wrap
 from analytic.errors import InputError
 from analytic.families import family_of
+from analytic.steps.encode import Encoding
 from analytic.steps.step import Step
 
 Model = TypeVar("Model")
 
-HOOKS: dict[type[Step], Callable[[Any, Any], AbstractContextManager[Any]]] = {}
+HOOKS: dict[type[Step], Callable[[Any, Any], AbstractContextManager[Any]]] = {
+    Encoding: lambda model, config: reduced_encoder(model, config.encoder_ratio, config.encoder_method),
+}
 """For a step that acts outside the decoder: from the model and the config, a context that patches it."""
 
-# A name of our own, so that an exported copy of this module can live in the same process.
-_KERNEL = f"aim:{id(sys.modules[__name__])}"
 _installing = threading.Lock()
 
 
@@ -65,15 +64,10 @@ def patched(wrapped: Any, config: AimConfig, new_state: Callable[..., ForwardSta
         follows = config.shortens_prompt or new_state is not ForwardState
         wrap(undo, model.base_model, "forward", partial(_read_prompt, model, follows))
         wrap(undo, decoder, "forward", partial(_enter_decoder, partial(new_state, model, config, kinds)))
-        AttentionInterface.register(_KERNEL, _attend)
-        recording = copy.copy(decoder.config)
-        recording._attn_implementation_internal = _KERNEL
         for number, layer in enumerate(decoder.layers):
             wrap(undo, layer, "forward", partial(_enter_layer, number))
-            if not kinds.linear[number]:
-                # Kernels read the implementation's name from the module, so they get a twin with the real config.
-                set_attribute(undo, layer.self_attn, "_aim_stock", copy.copy(layer.self_attn))
-                set_attribute(undo, layer.self_attn, "config", recording)
+        attentions = [layer.self_attn for layer, linear in zip(decoder.layers, kinds.linear, strict=True) if not linear]
+        intercept(undo, attentions, "aim", _attend)
         yield wrapped
 
 
@@ -142,7 +136,4 @@ def _attend(module: Any, query: Tensor, key: Tensor, *args: Any, aim_state: Any 
     """Show the ranker this layer's queries and keys, then run the model's own kernel."""
     if aim_state is not None:
         aim_state.record(query, key, kwargs.get("scaling"))
-    stock = module._aim_stock
-    eager = sys.modules[type(module).__module__].eager_attention_forward
-    kernel = ALL_ATTENTION_FUNCTIONS.get_interface(stock.config._attn_implementation, eager)
-    return kernel(stock, query, key, *args, **kwargs)
+    return stock_kernel(module)(query, key, *args, **kwargs)

@@ -10,8 +10,9 @@ from torch import Tensor
 from aim_tune.config import AimConfig
 from aim_tune.reduce.merge import merge
 from aim_tune.reduce.prune import left_padded, take
+from aim_tune.reduce.ward import ward_merge
 from analytic.families.family import Numbers
-from analytic.steps.merge import MERGE_ELEMENTS
+from analytic.steps.merge import runs_at_a_time
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,11 @@ class Tokens:
 
 def merge_frames(frames: Tensor, match_width: int, config: AimConfig) -> tuple[Tensor, Tensor]:
     """Merge [frames, tokens, width] as `config` says. Returns the survivors, and the index that each came from."""
-    return merge(frames, config.merged_count(frames.shape[1]), match_width, config.weighted)
+    keep = config.merged_count(frames.shape[1])
+    if config.merge == "ward":
+        merged = ward_merge(frames, keep, match_width)
+        return merged.means, merged.origin
+    return merge(frames, keep, match_width, config.weighted)
 
 
 def merge_prompt(
@@ -72,8 +77,7 @@ def merge_prompt(
     for size in np.unique(sizes).tolist():
         same_size, keep = members[starts[sizes == size][:, None] + np.arange(size)], config.merged_count(size)
         np.add.at(counts, same_size[:, 0] // frames.shape[1], keep)
-        # A few frames at a time, which bounds the float32 copies however long the video is.
-        step = max(1, MERGE_ELEMENTS["cpu" if embeds.is_cpu else "gpu"] // (size * flat.shape[1]))
+        step = runs_at_a_time(size * flat.shape[1], "cpu" if embeds.is_cpu else "gpu")
         for index in torch.from_numpy(same_size).to(device).split(step):
             values, origin = merge_frames(take(flat[None], index), width, config)
             kept.append(index.gather(1, origin).flatten())

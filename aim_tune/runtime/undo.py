@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from functools import cache, wraps
 from typing import Any
 
+Forward = Callable[..., Any]
+
 
 def set_attribute(undo: ExitStack, owner: Any, name: str, value: Any) -> None:
     attributes = vars(owner)

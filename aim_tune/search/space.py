@@ -32,7 +32,8 @@ class Candidate:
 def build_space(costing: Costing, budget: Budget, fixed: Values, search_inputs: bool) -> list[Candidate]:
     """`fixed` holds the pinned values. With `search_inputs`, other frames and image sizes are reduced as well."""
     unreduced, target = costing.unreduced, costing.deployment.target
-    scope = Scope(costing.shape, target, fixed, bool(budget.ms or budget.ttft_ms), costing.preprocessings)
+    is_timed, times_encoder = bool(budget.ms or budget.ttft_ms), bool(budget.ttft_ms)
+    scope = Scope(costing.shape, target, fixed, is_timed, costing.preprocessings, times_encoder)
 
     def allowed(base: AimConfig, changes: Iterable[Values]) -> list[AimConfig]:
         configs = (replace(base, **values) for values in changes)

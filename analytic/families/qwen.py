@@ -36,6 +36,7 @@ def _read(config: Config, image: Config, video: Config, hidden: int) -> Vision:
         packed=True,
         gated_mlp=windowed,
         windowed_layers=sum(layer not in unwindowed for layer in range(layers)),
+        interpolates_positions=third,
     )
     video_token_area = 32**2 if third else 28**2
     cap = size(video, "max_video_tokens", 768 if third else 128000)

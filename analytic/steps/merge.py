@@ -4,15 +4,17 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Annotated
 
 import numpy as np
 
-from analytic.kernels import Work, float32_matmul, passes
+from analytic.kernels import Amount, Work, float32_matmul, passes
 from analytic.steps.parameter import Parameter
 from analytic.steps.step import Counts, Scope, Stage, Step, StepCost, Tally, Values, distinct, exact
+from analytic.ward import PROMPT_PACE, ward_bytes, ward_work
 
+MERGES = ("bipartite", "ward")
 MERGE_ELEMENTS = {"cpu": 2**20, "gpu": 2**25}
 """How much is merged at a time. A CPU wants to stay in its cache, and a GPU wants few launches."""
 RATIOS = (1.0, 0.875, 0.75, 0.625, 0.5, 0.375, 0.25, 0.1875, 0.125, 0.0625, 0.03125, 0.015625)
@@ -30,14 +32,22 @@ def merged_count(tokens: int, ratio: float) -> int:
     return max(1, tokens * numerator // denominator)
 
 
+def runs_at_a_time(values: int, kind: str) -> int:
+    """How many frames or windows of `values` numbers are merged together, which bounds their float32 copies."""
+    return max(1, MERGE_ELEMENTS[kind] // values)
+
+
 @dataclass
 class MergingCost(StepCost):
     def __post_init__(self) -> None:
         self.ratios, self.ratio_of = distinct([setting.ratio for setting in self.settings])
+        self.is_ward = np.array([setting.merge == "ward" and setting.ratio < 1 for setting in self.settings])
+        self.ward_places = set(self.ratio_of[self.is_ward].tolist())
         # The prompt goes through merging whenever it is shortened, even at ratio 1.
         self.runs = np.array([setting.shortens_prompt for setting in self.settings])
         self.width = self.shape.decoder.hidden * (1 + (self.shape.tower.deepstack if self.shape.tower else 0))
         self.work = lru_cache(maxsize=1)(self._work)
+        self.ward = cache(self._ward)
 
     def tokens_left(self, frames: tuple[int, ...], visual: Counts) -> Counts:
         sizes = Counter(frames).items()
@@ -50,28 +60,48 @@ class MergingCost(StepCost):
         # The features side by side, and the float32 copies of the frames that are being merged.
         values, largest = sum(frames) * self.width, max(frames, default=0) * self.width
         at_a_time = max(MERGE_ELEMENTS[deployment.device.kind] / deployment.batch_size, largest)
-        tally.merging_bytes += (4.0 * values + 16 * min(at_a_time, values)) * self.runs
+        copied, size = min(at_a_time, values), max(frames, default=1)
+        copies = np.where(self.is_ward, copied / (size * self.width) * ward_bytes(size, self.width), 16 * copied)
+        tally.merging_bytes += (4.0 * values + copies) * self.runs
 
     def _work(self, frames: tuple[int, ...]) -> Work:
-        """Frames of one size are merged together, in rounds that at most halve them."""
-        device, hidden, width = self.deployment.device, self.shape.decoder.hidden, self.width
+        """Frames of one size are merged together."""
+        device, width = self.deployment.device, self.width
         calls = _PROMPT_CALLS + 2 * self.shape.layers * self.deployment.eager
         work = passes(device, 0, calls) * np.full(len(self.ratios), bool(frames))
+        bipartite = ward = work * 0
         for size, count in Counter(frames).items():
             count *= self.deployment.batch_size
-            chunks = math.ceil(count / max(1, MERGE_ELEMENTS[device.kind] // (size * width)))
+            chunks = math.ceil(count / runs_at_a_time(size * width, device.kind))
             keep = np.array([merged_count(size, ratio) for ratio in self.ratios])
             work += passes(device, 1.0 * count * width * (12 * size + 40 * keep), 8 * chunks)
-            tokens = np.full_like(keep, size)
-            while (running := tokens > keep).any():
-                removed = np.minimum(tokens // 2, tokens - keep)
-                partial = removed < tokens - tokens // 2
-                values, pairs = 1.0 * count * tokens * width, count * tokens**2 / 4
-                one_round = float32_matmul(device, 2 * pairs * (hidden + width), 10 * values + 8 * pairs, 2 * chunks)
-                one_round += passes(device, (12 + 18 * partial) * values + 24 * pairs, (20 + 8 * partial) * chunks)
-                work += one_round * running
-                tokens = tokens - removed
-        return work.take(self.ratio_of) * self.runs
+            bipartite += self._bipartite(count, size, keep, chunks)
+            ward += self.ward(count, size, chunks)
+        shared, bipartite, ward = (each.take(self.ratio_of) for each in (work, bipartite, ward))
+        return (shared + bipartite * ~self.is_ward + ward * self.is_ward) * self.runs
+
+    def _bipartite(self, count: int, size: int, keep: Amount, chunks: int) -> Work:
+        """Rounds that at most halve the frames."""
+        device, hidden, width = self.deployment.device, self.shape.decoder.hidden, self.width
+        work, tokens = Work(), np.full_like(keep, size)
+        while (running := tokens > keep).any():
+            removed = np.minimum(tokens // 2, tokens - keep)
+            partial = removed < tokens - tokens // 2
+            values, pairs = 1.0 * count * tokens * width, count * tokens**2 / 4
+            one_round = float32_matmul(device, 2 * pairs * (hidden + width), 10 * values + 8 * pairs, 2 * chunks)
+            one_round += passes(device, (12 + 18 * partial) * values + 24 * pairs, (20 + 8 * partial) * chunks)
+            work += one_round * running
+            tokens = tokens - removed
+        return work
+
+    def _ward(self, count: int, size: int, chunks: int) -> Work:
+        """For each ratio that a setting merges to in this way."""
+        device, widths = self.deployment.device, (self.shape.decoder.hidden, self.width)
+        works = [Work()] * len(self.ratios)
+        for place in self.ward_places:
+            keep = merged_count(size, self.ratios[place])
+            works[place] = ward_work(device, count, size, keep, *widths, PROMPT_PACE, chunks)
+        return Work.stack(works)
 
 
 @dataclass(frozen=True)
@@ -80,31 +110,39 @@ class Merging(Step):
         float, Parameter("Share of each frame's tokens that merging keeps.", "in (0, 1]", lambda share: 0 < share <= 1)
     ] = 1.0
     weighted: Annotated[bool, Parameter("Merge with size weights, unlike the paper.")] = False
+    merge: Annotated[str, Parameter("How tokens are merged. The paper's is bipartite.", choices=MERGES)] = "bipartite"
 
     stage = Stage.PROMPT
     action = "merge tokens"
     targets = ("transformers", "vllm")
     cost = MergingCost
     count_parameters = ("ratio",)
-    fine_parameters = ("ratio", "weighted")
+    fine_parameters = ("ratio", "weighted", "merge")
 
     def is_on(self) -> bool:
         return self.ratio < 1
 
     def words(self) -> list[str]:
+        if self.merge == "ward" and self.ratio < 1:
+            return [f"ratio {self.ratio:g} ward"]
         return [f"ratio {self.ratio:g} weighted" if self.weighted else f"ratio {self.ratio:g}"]
 
     def merged_count(self, tokens: int) -> int:
         return merged_count(tokens, self.ratio)
 
     def unused(self, counts: Sequence[int] | None = None) -> tuple[str, ...]:
-        return ("weighted",) if self.ratio >= _WEIGHTED_BELOW else ()
+        if self.ratio == 1:
+            return ("weighted", "merge")
+        return ("weighted",) if self.ratio >= _WEIGHTED_BELOW or self.merge == "ward" else ()
 
     @staticmethod
     def search_values(scope: Scope, later: Values) -> list[Values]:
-        # Size weights cost nothing, so the search uses them. Pinning a ratio or a ranker gives the paper's merge.
-        weighted = scope.fixed.get("weighted", "ratio" not in scope.fixed and "ranker" not in scope.fixed)
+        # Ward's merge loses least, and then size weights. Pinning a ratio or a ranker gives the paper's merge.
+        is_free = not scope.fixed.keys() & {"ratio", "ranker", "weighted"}
         ratios = scope.options("ratio", RATIOS if later else FINE_RATIOS)
+        if scope.fixed.get("merge", "ward" if is_free else "bipartite") == "ward":
+            return [{"ratio": ratio, "merge": "ward"} if ratio < 1 else {} for ratio in ratios]
+        weighted = scope.fixed.get("weighted", is_free)
         return [{"ratio": ratio, "weighted": weighted and ratio < _WEIGHTED_BELOW} for ratio in ratios]
 
     @staticmethod

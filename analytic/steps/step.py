@@ -74,6 +74,8 @@ class Scope:
     """The budget limits a time."""
     preprocessings: Sequence[Any]
     """Settings with each number of frames and image size that is costed. The first is the user's."""
+    times_encoder: bool = False
+    """The budget limits a time that the vision encoder is part of."""
 
     def options(self, name: str, usual: Sequence[Any]) -> Sequence[Any]:
         return [self.fixed[name]] if name in self.fixed else usual

@@ -32,14 +32,17 @@ class NativeResolution:
     def request(self, width: int, height: int, frames: int | None, alone: bool) -> Request:
         units = math.ceil(frames / self.frames_per_token) if frames else 1
         rows, cols = self.cells(width, height, frames)
-        windows: Counter[int] = Counter()
-        if side := self.window_tokens:
-            for top in range(0, rows, side):
-                for left in range(0, cols, side):
-                    windows[min(side, rows - top) * min(side, cols - left) * self.patches_per_token] += units
+        windows = [(length, count * units) for length, count in self.windows(rows, cols) if self.window_tokens]
         marks = units * (_TIMESTAMP_TOKENS + 2) if frames and self.timestamped else 2
         tokens = rows * cols
-        return Request((tokens,) * units, marks, (tokens * self.patches_per_token,) * units, tuple(windows.items()))
+        patches = (tokens * self.patches_per_token,) * units
+        return Request((tokens,) * units, marks, patches, tuple(windows), grids=((rows, cols),) * units)
+
+    def windows(self, rows: int, cols: int) -> tuple[tuple[int, int], ...]:
+        """The patches in a window, and how many windows of a frame have that many. Without any, a frame is one."""
+        side = self.window_tokens or max(rows, cols)
+        heights, widths = ([min(side, size - start) for start in range(0, size, side)] for size in (rows, cols))
+        return tuple(Counter(height * width * self.patches_per_token for height in heights for width in widths).items())
 
     def grids(self, width: int, height: int, frames: int | None) -> list[Grid]:
         return [tile_grid(1, *self.cells(width, height, frames))]

@@ -13,6 +13,7 @@ from aim_tune.model_files import read_model
 from aim_tune.reduce.attention import LayerAttention, Visibility
 from aim_tune.reduce.merge import merge
 from aim_tune.reduce.rank import RANKERS
+from aim_tune.reduce.ward import ward_merge
 from analytic import llm
 from analytic.configs import shape_from
 from analytic.cost import Deployment, cost_of
@@ -23,6 +24,7 @@ from analytic.presets import PRESETS
 from analytic.request import Request
 from analytic.schedule import Setting
 from analytic.steps import prune
+from analytic.steps.encode import ENCODER_METHODS
 from analytic.steps.merge import merged_count
 from analytic.sweep import Sweep
 from tests.tiny import CONFIGS, FAMILIES, tiny_inputs, tiny_model, tiny_prompt
@@ -70,6 +72,19 @@ def test_matrix_flops_equal_torchs_count(family, kind):
     assert predicted == pytest.approx(layer_flops, rel=0.02)
 
 
+@pytest.mark.parametrize("method", ENCODER_METHODS)
+@pytest.mark.parametrize(("kind", "ratio"), [("image", 0.55), ("video", 0.3)])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_reduced_encoders_flops_equal_torchs_count(family, kind, ratio, method):
+    model, config = tiny_model(family, attention="eager"), AimConfig(encoder_ratio=ratio, encoder_method=method)
+    shape, inputs, request = tiny_case(family, kind, model)
+    with apply(model, config):
+        vision_flops, _ = counted(model, inputs)
+    cost, unreduced = (cost_of(shape, [request], each, A100) for each in (config, Setting()))
+    assert cost.vision_tflops * 1e12 == pytest.approx(vision_flops, rel=0.02)
+    assert cost.prefill_ms == unreduced.prefill_ms
+
+
 @pytest.mark.parametrize("name", ["llava-1.5-7b-hf", "gemma-3-4b-it"])
 def test_reported_tflops_equal_torchs_count_at_full_size(shared_data, name):
     folder = shared_data / "configs" / name
@@ -113,7 +128,16 @@ def test_predicted_tokens_and_cache_bytes_are_the_real_ones(family, kind, config
     assert round(cost.kv_cache_gb * 1e9) == sum(map(held_bytes, cache.layers))
 
 
-@pytest.mark.parametrize("config", [AimConfig(), AimConfig(0.25), AimConfig(1, 1, 3)], ids=str)
+def peak_bytes(run):
+    with torch.profiler.profile(profile_memory=True) as profile:
+        run()
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+
+
+@pytest.mark.parametrize(
+    "config", [AimConfig(), AimConfig(0.25), AimConfig(0.25, merge="ward"), AimConfig(1, 1, 3)], ids=str
+)
 @pytest.mark.parametrize("family", ["smolvlm", "gemma3", "qwen3_vl_moe", "qwen3_5"])
 def test_predicted_memory_covers_the_real_peak(family, config):
     text = CONFIGS[family]["text_config"] | {"hidden_size": 256, "intermediate_size": 1024}
@@ -123,12 +147,38 @@ def test_predicted_memory_covers_the_real_peak(family, config):
     prompt = tiny_prompt(family, *["video", 1] * 12, 20)
     inputs = tiny_inputs(family, prompt)
     request = replace(video, frames=video.frames * 12, patches=video.patches * 12, text_tokens=prompt.frames.count(-1))
-    with torch.profiler.profile(profile_memory=True) as profile, apply(model, config):
-        model(**inputs, use_cache=True, logits_to_keep=1)
-    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
-    peak = max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+    with apply(model, config):
+        peak = peak_bytes(lambda: model(**inputs, use_cache=True, logits_to_keep=1))
     cost = cost_of(shape, [request], config, CPU)
     assert peak <= (cost.memory_gb - cost.weights_gb) * 1e9 - RUNTIME_BYTES <= 2 * peak
+
+
+@pytest.mark.parametrize("method", ENCODER_METHODS)
+@pytest.mark.parametrize("ratio", [1, 0.75, 0.3])
+@pytest.mark.parametrize("images", [1, 12])
+@pytest.mark.parametrize("family", ["smolvlm", "qwen3_vl"])
+def test_predicted_memory_covers_the_encoders_peak(family, images, ratio, method):
+    vision = CONFIGS[family]["vision_config"] | dict(hidden_size=192, intermediate_size=768, patch_size=8)
+    if family == "smolvlm":
+        vision["image_size"], inputs = 256, [torch.randn(1, images, 3, 256, 256)]
+    else:
+        inputs = [torch.randn(images * 1024, 384), torch.tensor([[1, 32, 32]] * images)]
+    model = tiny_model(family, vision_config=vision).to(torch.bfloat16)
+    request = request_for(shape := tiny_case(family, "image", model)[0], [Visual(256, 256)] * images, 1, None)
+    config = AimConfig(encoder_ratio=ratio, encoder_method=method)
+    with apply(model, config):
+        peak = peak_bytes(lambda: model.model.get_image_features(inputs[0].clone(), *inputs[1:]))
+    assert peak <= Sweep(shape, [config], CPU).tally(request).vision_bytes <= 2 * peak
+
+
+@pytest.mark.parametrize(("tokens", "ratio"), [(196, 0.9), (196, 0.25), (196, 0.03), (2050, 0.3), (2050, 0.0001)])
+def test_wards_flops_equal_torchs_count(tokens, ratio):
+    shape = shape_from(tiny_model("llava").config.to_dict(), {}, {})
+    with FlopCounterMode(display=False) as counter:
+        ward_merge(torch.randn(2, tokens, shape.decoder.hidden), merged_count(tokens, ratio))
+    settings = [Setting(ratio), Setting(ratio, merge="ward")]
+    work = Sweep(shape, settings, CPU).tally(Request((tokens, tokens), 1)).merging
+    assert work.flops[1] == counter.get_total_flops() != work.flops[0]
 
 
 @pytest.mark.parametrize("ratio", [0.9, 0.25, 0.03])

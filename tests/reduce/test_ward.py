@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from aim_tune.reduce.merge import merge
 from aim_tune.reduce.ward import ward_merge
-from analytic.rounds import BLOCK_TOKENS, ward_blocks
+from analytic.ward import BLOCK_TOKENS, ward_blocks
 from tests.plain_ward import plain_ward
 
 

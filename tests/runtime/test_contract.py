@@ -3,6 +3,7 @@
 import copy
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from threading import Barrier
 
 import pytest
@@ -15,6 +16,9 @@ from tests.reference import Masked
 from tests.tiny import LAYERS, tiny_inputs, tiny_model, tiny_prompt
 
 CONFIG = AimConfig(0.6, 2, 6)
+EVERY_STEP = AimConfig(0.6, 2, 6, merge="ward", encoder_ratio=0.55)
+DOWNSCALED = AimConfig(0.6, 2, 6, encoder_ratio=0.4, encoder_method="downscale")
+each_config = pytest.mark.parametrize("config", [CONFIG, EVERY_STEP, DOWNSCALED], ids=["paper", "ward", "downscaled"])
 MIXED = (2, "video", 1, "image", 4)
 GREEDY = dict(max_new_tokens=4, do_sample=False, output_logits=True, return_dict_in_generate=True)
 
@@ -39,7 +43,15 @@ def ragged(family):
     return [tiny_prompt(family, *parts, seed=seed) for seed, parts in enumerate(shapes)]
 
 
-@pytest.mark.parametrize("config", [AimConfig(), AimConfig(1.0, LAYERS, LAYERS + 1)], ids=["identity", "cuts nothing"])
+@pytest.mark.parametrize(
+    "config",
+    [
+        AimConfig(),
+        AimConfig(1.0, LAYERS, LAYERS + 1, merge="ward"),
+        AimConfig(encoder_ratio=0.99, encoder_method="downscale"),
+    ],
+    ids=["identity", "cuts nothing", "the same grid"],
+)
 def test_removing_nothing_equals_stock(model, family, config):
     inputs = tiny_inputs(family, tiny_prompt(family, *MIXED), tiny_prompt(family, 1, "image", 7))
     live = inputs["attention_mask"].bool()
@@ -57,8 +69,16 @@ def test_removing_nothing_equals_stock(model, family, config):
         ((1, "video", "video", 2, "image", 5), AimConfig(1.0, 2, 4, "question", floor=0.3)),
         ((3, "image", 2), AimConfig(0.75, 2, 9, "last-token")),
         ((1, "video", 2, "image", 5), AimConfig(0.2, 3, 6, weighted=True)),
+        (MIXED, AimConfig(0.3, merge="ward")),
+        (MIXED, AimConfig(encoder_ratio=0.55)),
+        (MIXED, AimConfig(encoder_ratio=0.55, encoder_method="downscale")),
+        (MIXED, EVERY_STEP),
+        (MIXED, DOWNSCALED),
     ],
-    ids=["mixed", "adjacent images", "floor", "l2 past the end", "size weights"],
+    ids=[
+        *("mixed", "adjacent images", "floor", "l2 past the end", "size weights"),
+        *("ward", "encoder merge", "encoder downscale", "every step", "downscaled and pruned"),
+    ],
 )
 def test_cached_decoding_equals_masking_the_same_tokens(model, family, parts, config):
     prompt = tiny_prompt(family, *parts)
@@ -81,10 +101,14 @@ def test_labelled_answers_do_not_vote(model, family):
     close(output.loss, torch.nn.functional.cross_entropy(expected[-21:-1], labels[0, -20:]))
 
 
-@pytest.mark.parametrize("attention", ["sdpa", "eager"])
-def test_a_ragged_batch_equals_its_single_runs(family, attention):
+@pytest.mark.parametrize(
+    ("attention", "config"),
+    [("sdpa", CONFIG), ("eager", CONFIG), ("sdpa", EVERY_STEP), ("sdpa", DOWNSCALED)],
+    ids=["sdpa", "eager", "ward", "downscaled"],
+)
+def test_a_ragged_batch_equals_its_single_runs(family, attention, config):
     model, prompts = tiny_model(family, attention), ragged(family)
-    with apply(model, CONFIG):
+    with apply(model, config):
         singles = torch.cat([step_logits(model, tiny_inputs(family, prompt)) for prompt in prompts])
         close(step_logits(model, tiny_inputs(family, *prompts)), singles)
 
@@ -101,10 +125,21 @@ def test_kv_lengths_equal_the_cost_models_counts(model, family):
             assert layer.keys.shape[2] == (min(expected, 13) if layer.is_sliding else expected)
 
 
+@each_config
+def test_features_that_were_encoded_under_the_setting_give_its_answer(model, family, config):
+    inputs = tiny_inputs(family, tiny_prompt(family, 2, "image", 3))
+    pixels = {name: inputs[name] for name in ("pixel_values", "image_grid_thw", "image_sizes") if name in inputs}
+    with apply(model, config.encoding):
+        features = model.base_model.get_image_features(**pixels, return_dict=True)
+    with apply(model, config):
+        cached = model(**inputs | dict(pixel_values=None), mm_encoder_outputs={"image": features})
+        close(cached.logits, model(**inputs).logits)
+
+
 def test_a_prompt_with_no_media_is_untouched(model, family):
     inputs = tiny_inputs(family, tiny_prompt(family, 9))
     stock = step_logits(model, inputs)
-    with apply(model, CONFIG):
+    with apply(model, EVERY_STEP):
         assert torch.equal(step_logits(model, inputs), stock)
 
 
@@ -178,22 +213,26 @@ def test_ragged_second_turns_equal_their_single_runs(model, family):
         close(turn_by_turn(model, family, firsts, seconds, thirds), torch.cat(singles))
 
 
-def test_a_model_spread_by_device_map_gives_the_same_answer(model, family, tmp_path):
+@each_config
+def test_a_model_spread_by_device_map_gives_the_same_answer(model, family, config, tmp_path):
     inputs = tiny_inputs(family, *ragged(family)[:2])
-    with apply(model, CONFIG):
+    with apply(model, config):
         expected = step_logits(model, inputs)
     places = [*range(torch.cuda.device_count())] or ["cpu"]
     places.append("cpu" if torch.cuda.is_available() else "disk")
     names = {module: name for name, module in model.named_modules()}
     layers = {names[layer]: places[n * len(places) // LAYERS] for n, layer in enumerate(model.get_decoder().layers)}
+    blocks = [module for module in model.get_encoder("image").modules() if hasattr(module, "mlp")]
+    layers[names[blocks[1]]] = places[-1]
     dispatch_model(model, {"": places[0], **layers}, main_device=places[0], offload_dir=tmp_path, skip_keys="cache")
     stock = step_logits(model, inputs)
-    with apply(model, CONFIG):
+    with apply(model, config):
         close(step_logits(model, inputs), expected)
     close(step_logits(model, inputs), stock)
 
 
-def test_nothing_survives_an_exception_or_the_block(model, family):
+@each_config
+def test_nothing_survives_an_exception_or_the_block(model, family, config):
     inputs = tiny_inputs(family, tiny_prompt(family, *MIXED))
     stock = model(**inputs).logits
 
@@ -204,12 +243,12 @@ def test_nothing_survives_an_exception_or_the_block(model, family):
         raise ZeroDivisionError
 
     before = state()
-    with pytest.raises(ZeroDivisionError), apply(model, AimConfig(0.5, 2, 6, broken)):
+    with pytest.raises(ZeroDivisionError), apply(model, replace(config, ranker=broken)):
         model(**inputs)
     assert state() == before
     assert torch.equal(model(**inputs).logits, stock)
 
-    with apply(model, CONFIG):
+    with apply(model, config):
         expected = model(**inputs).logits
         with model.get_decoder().layers[3].register_forward_hook(lambda *_: 1 / 0), pytest.raises(ZeroDivisionError):
             model(**tiny_inputs(family, tiny_prompt(family, "image", 2)))

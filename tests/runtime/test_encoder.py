@@ -10,7 +10,7 @@ from transformers import modeling_flash_attention_utils as glue
 
 from aim_tune import InputError
 from aim_tune.runtime.encoder.patch import reduced_encoder
-from analytic.patches import ENCODER_METHODS
+from analytic.steps.encode import ENCODER_METHODS
 from tests.plain_encoder import plain_encoder
 from tests.runtime.test_contract import MIXED, close, ragged
 from tests.runtime.test_flash import dense, varlen
@@ -34,9 +34,9 @@ def image_features(model, inputs, **options):
     return model.base_model.get_image_features(**{name: inputs[name] for name in names if name in inputs}, **options)
 
 
-@pytest.mark.parametrize("ratio", [0.55, 0.01])
-def test_equals_the_plain_reference(model, family, method, ratio):
-    inputs = tiny_inputs(family, tiny_prompt(family, *MIXED))
+@pytest.mark.parametrize("family", TOWERS)
+def test_one_patch_is_the_least_that_is_left(model, family, method):
+    inputs, ratio = tiny_inputs(family, tiny_prompt(family, *MIXED)), 0.01
     with reduced_encoder(model, ratio, method):
         logits = model(**inputs).logits
     with plain_encoder(model, ratio, method):

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from aim_tune.runtime.wrapping import Forward
+from aim_tune.runtime.undo import Forward
 from analytic.errors import InputError
 
 

@@ -18,9 +18,9 @@ from transformers.vision_utils import get_vision_window_index
 from aim_tune.reduce.patches import enlarge, merge_patches, shrink
 from aim_tune.runtime.encoder.attention import weigh_keys
 from aim_tune.runtime.encoder.call import Call, current_call, run_tower
-from aim_tune.runtime.wrapping import Forward, wrap
-from analytic.patches import scaled_side
-from analytic.schedule import merged_count
+from aim_tune.runtime.undo import Forward, wrap
+from analytic.steps.encode import scaled_side
+from analytic.steps.merge import merged_count
 
 Grid = list[int]
 """The frames, rows and columns of the patches of one image or video."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from aim_tune.runtime.encoder.packed import PackedTower
 from aim_tune.runtime.encoder.tiled import TiledTower
-from aim_tune.runtime.wrapping import Forward, wrap
+from aim_tune.runtime.undo import Forward, wrap
 from analytic.errors import InputError
 
 _TOWERS: dict[str, TiledTower | PackedTower] = {

@@ -1,0 +1,80 @@
+"""Which merges and which encoder settings a search tries."""
+
+from dataclasses import replace
+
+import pytest
+
+from aim_tune import AimConfig, Budget, InputError
+from aim_tune.search.costing import Costing
+from aim_tune.search.space import build_space
+from analytic.cost import Deployment, least_cost
+from analytic.devices import find_device
+from analytic.presets import PRESETS
+from analytic.steps.encode import ENCODER_METHODS, ENCODER_RATIOS
+
+PRESET, A100 = PRESETS["llava-ov-7b"], Deployment(find_device("a100"))
+COSTING = Costing.of(PRESET.shape, A100, "mean", {AimConfig(): [PRESET.request]})
+UNREDUCED = COSTING.cost(AimConfig())
+HALF, FIRST_TOKEN = Budget(fraction=0.5), Budget(ttft_ms=UNREDUCED.ttft_ms / 2)
+
+
+def searched(budget, costing=COSTING, **fixed):
+    return [each.config for each in build_space(costing, budget, fixed, False) if each.label is None]
+
+
+def encoders(configs):
+    return {(each.encoder_ratio, each.encoder_method) for each in configs}
+
+
+@pytest.mark.parametrize(
+    ("fixed", "merge", "weighted"),
+    [
+        ({}, "ward", False),
+        (dict(l1=14), "ward", False),
+        (dict(merge="ward", ratio=0.25), "ward", False),
+        (dict(merge="bipartite"), "bipartite", True),
+        (dict(weighted=True), "bipartite", True),
+        (dict(ratio=0.25), "bipartite", False),
+        (dict(ranker="pagerank", floor=0.0), "bipartite", False),
+    ],
+)
+def test_wards_merge_is_searched_unless_a_pin_asks_for_the_papers(fixed, merge, weighted):
+    assert {(each.merge, each.weighted) for each in searched(HALF, **fixed) if each.ratio < 0.5} == {(merge, weighted)}
+
+
+def test_the_papers_merge_is_a_point_even_where_only_a_reduced_encoder_fits():
+    for budget in (HALF, Budget(ttft_ms=UNREDUCED.vision_ms * 1.05)):
+        configs = [each.config for each in build_space(COSTING, budget, {}, False)]
+        assert any(each.ratio < 1 and each.merge == "bipartite" and not each.weighted for each in configs)
+    configs = [each.config for each in build_space(COSTING, Budget(ttft_ms=UNREDUCED.vision_ms * 1.05), {}, False)]
+    assert all(each.encoder_ratio < 1 for each in configs)
+
+
+@pytest.mark.parametrize("budget", [HALF, Budget(ms=UNREDUCED.prefill_ms / 2), Budget(max_drop=2)], ids=str)
+def test_the_encoder_is_left_alone_under_a_budget_that_it_cannot_help(budget):
+    assert encoders(each.config for each in build_space(COSTING, budget, {}, False)) == {(1, "merge")}
+
+
+def test_the_encoder_is_searched_for_the_first_token_or_when_pinned():
+    reduced = {(ratio, method) for ratio in ENCODER_RATIOS for method in ENCODER_METHODS}
+    assert encoders(searched(FIRST_TOKEN)) == {(1, "merge"), *reduced}
+    assert encoders(searched(HALF, encoder_ratio=0.6)) == {(0.6, "merge"), (0.6, "downscale")}
+    assert encoders(searched(FIRST_TOKEN, encoder_ratio=0.6, encoder_method="downscale")) == {(0.6, "downscale")}
+    assert encoders(searched(FIRST_TOKEN, encoder_ratio=1.0)) == {(1, "merge")}
+
+
+def test_vllm_gets_wards_merge_and_no_encoder_step():
+    costing = replace(COSTING, deployment=replace(A100, target="vllm"))
+    configs = searched(Budget(ttft_ms=0.7 * costing.cost(AimConfig()).ttft_ms), costing)
+    assert encoders(configs) == {(1, "merge")} and {each.merge for each in configs} == {"ward"}
+    with pytest.raises(InputError, match=r"vLLM cannot reduce patches .* Leave out `encoder_ratio`"):
+        costing.cost(AimConfig(encoder_ratio=0.5))
+
+
+@pytest.mark.parametrize("method", ENCODER_METHODS)
+def test_fewer_patches_cost_less_down_to_the_least_cost(method):
+    least = least_cost(PRESET.shape, [PRESET.request], A100)
+    costs = [COSTING.cost(AimConfig(encoder_ratio=ratio, encoder_method=method)) for ratio in (1, 0.75, 0.3, 0.01)]
+    for name in ("vision_tflops", "vision_ms", "ttft_ms"):
+        values = [*(getattr(cost, name) for cost in costs), least[name]]
+        assert values == sorted(set(values), reverse=True)
