@@ -88,8 +88,9 @@ class EncodingCost(StepCost):
             work += passes(device, 0, _PLACING_CALLS * chunks)
             gram = shares_gram(ward_rounds(length, keep, ENCODER_PACE))
             merging_bytes = max(merging_bytes, min(runs, step) * ward_bytes(length, tower.hidden, gram) / batch)
-        # The embeddings of all the patches stay alive until the blocks are done.
-        later_bytes = 4.0 * tower.hidden * patches + max(merging_bytes, block_bytes(tower, sum(shorter.patches)))
+        # The embeddings and positions of all the patches stay alive until the blocks are done.
+        held_bytes = tower.hidden * patches * (10.0 if tower.interpolates_positions else 5.0)
+        later_bytes = held_bytes + max(merging_bytes, block_bytes(tower, sum(shorter.patches)))
         return work, patches * pixel_bytes(tower) + max(embedding_bytes(tower, patches), later_bytes)
 
     def _downscaled(self, request: Request, ratio: float) -> tuple[Work, float]:

@@ -85,4 +85,4 @@ class TiledTower:
         return self._after_class_tokens(hidden, merged.hidden.unflatten(0, (tiles, keep)))
 
     def _after_class_tokens(self, hidden: Tensor, patches: Tensor) -> Tensor:
-        return torch.cat([hidden[:, : self.class_tokens], patches], dim=1)
+        return torch.cat([hidden[:, : self.class_tokens], patches], dim=1) if self.class_tokens else patches
