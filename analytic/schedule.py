@@ -31,28 +31,27 @@ class Setting(Preprocessing, Encoding, Merging, Pruning, _FirstFields):  # type:
     """The steps are this class's bases, and a new step is registered by adding it to them."""
 
     def __post_init__(self) -> None:
-        for parameter in self.parameters():
-            if (value := getattr(self, parameter.name)) is not parameter.default:
-                object.__setattr__(self, parameter.name, parameter.checked(value))
+        super().__post_init__()
         for step in self.steps():
             step.check(self)
 
     @classmethod
     @cache
-    def steps(cls) -> list[type[Step]]:
-        """In the order in which a request meets them."""
+    def steps(cls, first: Stage = Stage.PIXELS, last: Stage = Stage.LAYERS) -> list[type[Step]]:
+        """Those of the stages from `first` to `last`, in the order in which a request meets them."""
         steps: list[Any] = [base for base in cls.__mro__ if Step in base.__bases__]
-        return sorted(steps, key=lambda step: step.stage)
+        return sorted((step for step in steps if first <= step.stage <= last), key=lambda step: step.stage)
 
     @classmethod
-    def fixed_values(cls, **given: Any) -> dict[str, Any]:
+    def fixed_values(cls, target: str = "transformers", /, **given: Any) -> dict[str, Any]:
         """Check the values that a search is to keep. None is a value that was not given."""
         known = {parameter.name: parameter for parameter in cls.parameters()}
         if unknown := sorted(given.keys() - known):
             raise InputError(f"A setting has no `{unknown[0]}`. It has {', '.join(known)}.")
         fixed = {name: known[name].checked(value) for name, value in given.items() if value is not None}
         first = fixed.get("l1", 1)  # The search supplies the end of a schedule that was left out.
-        cls(**{"l1": first, "l2": first + 1, **fixed})
+        prunes = any(map(fixed.get, Pruning.count_parameters))
+        cls(**({"l1": first, "l2": first + 1} if prunes else {}) | fixed).check_target(target)
         return fixed
 
     def steps_on(self) -> list[type[Step]]:
@@ -61,11 +60,11 @@ class Setting(Preprocessing, Encoding, Merging, Pruning, _FirstFields):  # type:
     @property
     def reduces(self) -> bool:
         """Whether the model itself runs differently."""
-        return any(step.stage > Stage.PIXELS for step in self.steps_on())
+        return any(step.is_on(self) for step in self.steps(Stage.ENCODER))
 
     @property
     def shortens_prompt(self) -> bool:
-        return any(step.stage > Stage.ENCODER and step.is_on(self) for step in self.steps())
+        return any(step.is_on(self) for step in self.steps(Stage.PROMPT))
 
     @property
     def preprocessing(self) -> Self:
@@ -87,9 +86,12 @@ class Setting(Preprocessing, Encoding, Merging, Pruning, _FirstFields):  # type:
 
         Settings with the same `key(Stage.PROMPT)` give the first layer the same input, and can share layers.
         """
-        parameters = [each for step in self.steps() if step.stage <= stage for each in step.parameters()]
-        values = [(each, each.stored(getattr(self, each.name))) for each in parameters]
-        return tuple(sorted((each.name, value) for each, value in values if value != each.default))
+        pairs = []
+        for step in self.steps(last=stage):
+            for each in step.parameters():
+                if (value := getattr(self, each.name)) != each.default:
+                    pairs.append((each.name, each.stored(value)))
+        return tuple(sorted(pairs))
 
     def to_dict(self) -> dict[str, Any]:
         """Every value, as plain JSON."""

@@ -12,7 +12,7 @@ from aim_tune.files import write_whole
 from analytic.errors import InputError
 
 if TYPE_CHECKING:
-    from aim_tune.search.result import Result
+    from aim_tune.results.result import Result
 
 AXES = {"flops": "llm_tflops", "prefill": "prefill_ms", "ttft": "ttft_ms", "memory": "memory_gb"}
 KINDS = ("png", "svg", "pdf")
@@ -29,7 +29,7 @@ def plot(
 ) -> None:
     """Draw the fronts of one or more runs, without the model."""
     from aim_tune.report.plot import draw_fronts, render
-    from aim_tune.search.result import Result
+    from aim_tune.results.result import Result
 
     axis = x and AXES.get(x.lower(), x.lower())
     if axis and axis not in AXES.values():
@@ -55,23 +55,23 @@ def report(
     as_json: options.Json = False,
 ) -> None:
     """Write a run's page again, such as without your images before you share it."""
-    from aim_tune.report.run_files import PAGE, write_page
-    from aim_tune.search.holdout import load_holdout
-    from aim_tune.search.result import Result, folder_of
+    from aim_tune.report.run_files import PAGE, page_and_plot
+    from aim_tune.results.holdout import load_holdout
+    from aim_tune.results.result import Result, folder_of
 
     result, out = Result.load(run), out or folder_of(run) / PAGE
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out must be an .html file, not {out}.")
     pictured = load_holdout(folder_of(run)) if images and result.evidence == "measured" else None
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_page(result, out, pictured)
+    write_whole(out, page_and_plot(result, pictured)[0])
     _say_written(out, as_json)
 
 
 def _on_device(run: "Result", device: str) -> "Result":
     """With that device's own choice. Where nothing fits, the run's stays marked, beyond the budget."""
-    from aim_tune.search.budget import NothingFits
-    from aim_tune.search.choice import decide, on_deployment
+    from aim_tune.results.budget import NothingFits
+    from aim_tune.results.choice import decide, on_deployment
 
     run = on_deployment(run, device)
     with suppress(NothingFits):

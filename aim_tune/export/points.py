@@ -3,11 +3,12 @@
 import shlex
 from pathlib import Path
 
-from aim_tune.search.budget import NothingFits
-from aim_tune.search.choice import best_fitting, select
-from aim_tune.search.result import Point, Result
-from analytic.errors import InputError
-from analytic.steps.prune import CUSTOM_RANKER
+from aim_tune.results.budget import NothingFits
+from aim_tune.results.certify import certified
+from aim_tune.results.choice import best_fitting, select
+from aim_tune.results.result import Point, Result
+from analytic.deployment import TARGETS as SEARCH_TARGETS
+from analytic.errors import InputError, one_of
 
 TARGETS = ("transformers", "vllm", "sglang", "llama.cpp")
 
@@ -19,22 +20,21 @@ def load_measured(folder: Path) -> Result:
             "This run is a plan from the paper's published scores, so it has no model to serve. "
             "Run `aim-tune --model YOUR_MODEL` first."
         )
+    if run.nothing_fits:
+        raise InputError(f"This run has no choice. {run.nothing_fits} `aim-tune select` can choose under other limits.")
     return run
 
 
 def point_for(run: Result, folder: Path, target: str) -> Point:
-    if target not in TARGETS:
-        raise InputError(f"--target must be one of {', '.join(TARGETS)}, not {target!r}.")
-    config = run.chosen.config
-    if target == "transformers":
-        if config.l1 is not None and config.ranker == CUSTOM_RANKER:
-            raise InputError("This setting ranks with your own function, which no export holds. Serve it with `apply`.")
-    elif target == "vllm":
-        if config.l1 is not None:
-            raise InputError(f"The run chose {config}, and vLLM cannot prune between layers. {_offer(run, folder)}")
-    elif config.reduces:
-        return _input_only(run, target)
-    return run.chosen
+    config, target = run.chosen.config, one_of("target", target, TARGETS)
+    if config.lacks_function:
+        raise InputError("This setting ranks with your own function, which no export holds. Serve it with apply().")
+    if config.runs_on(target):
+        return run.chosen
+    if target in SEARCH_TARGETS:
+        action = next(step.action for step in config.steps_on() if target not in step.targets)
+        raise InputError(f"The run chose {config}, and vLLM cannot {action}. {_offer(run, folder)}")
+    return _input_only(run, target)
 
 
 def _offer(run: Result, folder: Path) -> str:
@@ -51,12 +51,13 @@ def _offer(run: Result, folder: Path) -> str:
 
 
 def _input_only(run: Result, target: str) -> Point:
-    confirmed = [point for point in run.trials if not point.config.reduces and point.holdout]
-    if run.budget.max_drop is not None:
-        confirmed = [p for p in confirmed if (change := run.change(p)) and -change.low <= run.budget.max_drop]
+    eligible = [point for point in run.trials if point.config.runs_on(target)]
     try:
-        return best_fitting(confirmed, run.costing, run.budget)[0]
-    except NothingFits as error:
+        eligible = best_fitting(eligible, run.costing, run.budget)
+        if run.budget.max_drop is not None:
+            eligible = certified(run, eligible, run.budget.max_drop)
+        return next(point for point in eligible if point.holdout)
+    except (NothingFits, StopIteration) as error:
         raise InputError(
             f"{target} can only limit frames and image size, and the run confirmed no such setting within its budget. "
             "Search again with --ratio 1 --target vllm --search-inputs, or export to vllm or transformers."

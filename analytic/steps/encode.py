@@ -11,9 +11,9 @@ import numpy as np
 
 from analytic.kernels import Amount, Work, passes
 from analytic.memory import block_bytes, embedding_bytes, pixel_bytes, vision_activation_bytes
+from analytic.parameter import Parameter
 from analytic.request import Request
 from analytic.steps.merge import RATIOS, merged_count, runs_at_a_time
-from analytic.steps.parameter import Parameter
 from analytic.steps.step import Scope, Stage, Step, StepCost, Tally, Values, distinct
 from analytic.tiling import NativeResolution
 from analytic.vision import encode

@@ -10,7 +10,7 @@ from typing import Annotated
 import numpy as np
 
 from analytic.kernels import Amount, Work, float32_matmul, passes
-from analytic.steps.parameter import Parameter
+from analytic.parameter import Parameter
 from analytic.steps.step import Counts, Scope, Stage, Step, StepCost, Tally, Values, distinct, exact
 from analytic.ward import PROMPT_PACE, ward_bytes, ward_work
 

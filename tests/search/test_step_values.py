@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from aim_tune import AimConfig, Budget, InputError
-from aim_tune.search.costing import Costing
+from aim_tune.results.costing import Costing
 from aim_tune.search.space import build_space
 from analytic.cost import Deployment, least_cost
 from analytic.devices import find_device

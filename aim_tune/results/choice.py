@@ -1,0 +1,89 @@
+"""The front and the choice, by one rule for a live search, the paper's figures and a stored run."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from aim_tune.results.budget import Budget, NothingFits, budget_used, nothing_fits
+from aim_tune.results.certify import certified, in_test_order, worst_drop
+from aim_tune.results.costing import Costing
+from aim_tune.results.result import Point, Result
+from analytic.cost import STATISTICS
+from analytic.devices import find_device
+from analytic.errors import InputError, one_of
+
+
+def front_of(points: Iterable[Point], axis: str) -> list[Point]:
+    """The finalists that lose less than every cheaper one, cheapest first."""
+    front: list[Point] = []
+    for point in sorted(points, key=lambda point: (getattr(point, axis), point.loss)):
+        if point.finalist and (not front or point.loss < front[-1].loss):
+            front.append(point)
+    return front
+
+
+def best_fitting(points: Sequence[Point], costing: Costing, budget: Budget) -> list[Point]:
+    """The points that fit, best first."""
+    limits = costing.limits(budget)
+    if fitting := [point for point in points if budget_used(vars(point), limits) <= 1]:
+        return sorted(fitting, key=lambda point: (not point.finalist, point.loss, getattr(point, budget.axis)))
+    cheapest = min(points, key=lambda point: (budget_used(vars(point), limits), point.llm_tflops))
+    raise nothing_fits(cheapest.config, vars(cheapest), limits, "setting with a known score")
+
+
+def decide(run: Result) -> Result:
+    """Fill in the front and the choice from the run's trials and budget."""
+    budget, fitting = run.budget, best_fitting(run.trials, run.costing, run.budget)
+    chosen = fitting[0]
+    if budget.max_drop is not None:
+        if not (safe := certified(run, fitting, budget.max_drop)):
+            safest = (in_test_order(run, fitting) or fitting)[0]
+            drop = safest.loss if run.evidence == "published" else worst_drop(run, safest)
+            found = f"could lose {drop:.1f} points" if drop < float("inf") else "was not confirmed on the holdout"
+            raise NothingFits(
+                f"Nothing fits both the budget and --max-drop {budget.max_drop:g}: the best setting within the budget "
+                f"({safest.config}) {found}. Raise either, or give more items."
+            )
+        chosen = min(safe, key=lambda point: (getattr(point, budget.axis), point.loss))
+    elif own := run.change(chosen):
+        # The holdout overrules the search only beyond doubt, since choosing by it would flatter the reported score.
+        chosen = next((p for p in fitting if p.label and (rival := run.change(p)) and rival.low > own.high), chosen)
+    return replace(without_choice(run, None), chosen=_confirmed(run, chosen))
+
+
+def without_choice(run: Result, why: str | None) -> Result:
+    """The run with its front and baseline, which hold whether or not anything fits."""
+    baseline = _confirmed(run, next(point for point in run.trials if point.config == run.costing.unreduced))
+    front = tuple(front_of(run.trials, run.budget.axis))
+    return replace(run, chosen=baseline, baseline=baseline, front=front, nothing_fits=why)
+
+
+def select(
+    run: Result, budget: Budget | None = None, device: str | None = None, *, keep_limits: bool = True, **deployment: Any
+) -> Result:
+    """Choose again for another budget or device, among the settings that the run measured.
+
+    The run's limits stay where `budget` gives none, unless `keep_limits` is false. `deployment` may change `target`,
+    `batch_size`, `weight_bits`, `answer_tokens` and `statistic`.
+    """
+    budget = (run.budget if keep_limits else Budget()).updated(budget or Budget())
+    if budget.is_empty:
+        raise InputError("With the run's own limits dropped, there is none left. Give a budget, or a `max_drop`.")
+    return decide(replace(on_deployment(run, device, **deployment), budget=budget))
+
+
+def on_deployment(run: Result, device: str | None = None, **deployment: Any) -> Result:
+    """The run with its trials costed for another deployment. The front and the choice are still the old ones."""
+    if device is not None:
+        deployment["device"] = find_device(device)
+    statistic = one_of("statistic", deployment.pop("statistic", run.costing.statistic), STATISTICS)
+    costing = replace(run.costing, statistic=statistic, deployment=replace(run.costing.deployment, **deployment))
+    trials = [point for point in run.trials if point.config.runs_on(costing.deployment.target)]
+    if costing != run.costing:
+        costs = costing.costs([point.config for point in trials])
+        trials = [replace(point, **vars(costs[point.config])) for point in trials]
+    return replace(run, costing=costing, trials=tuple(trials))
+
+
+def _confirmed(run: Result, point: Point) -> Point:
+    return replace(point, basis="holdout") if run.change(point) else point

@@ -1,0 +1,95 @@
+"""Statistics on paired items. Questions about one image or video are not independent, so they count as a group."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from aim_tune.results.result import Interval
+
+if TYPE_CHECKING:
+    from aim_tune.data import Item
+
+NEAR_CHANCE_POINTS = 10.0
+MOST_SEARCH_ITEMS = 256
+"""The search's smooth signal gains little from more, and the holdout's interval narrows with every item."""
+_DRAWS = 20_000
+_MOST_WEIGHTS = 2**22
+
+
+def groups_of(items: Sequence["Item"]) -> NDArray[np.int64]:
+    """A number for each item, shared by the items that any chain of common images or video frames joins."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    parts = defaultdict(list)
+    for place, item in enumerate(items):
+        for media in item.media:
+            file = media.file_digest if media.kind == "video" else media.digest
+            parts[file].append((*(media.span or (0.0, math.inf)), place))
+    joined = DisjointSet(range(len(items)))
+    for spans in parts.values():
+        reached, last = -math.inf, 0
+        for start, end, place in sorted(spans):
+            if start <= reached:
+                joined.merge(place, last)
+            reached, last = max(reached, end), place
+    numbers: dict[int, int] = {}
+    return np.array([numbers.setdefault(joined[place], len(numbers)) for place in range(len(items))])
+
+
+def paired_interval(changes: ArrayLike, groups: ArrayLike) -> Interval:
+    """The mean of `changes` (each from −1 to 1) in points, with a cluster-robust 95% interval.
+
+    One imagined gain and one imagined loss are added, as in Bonett and Price's interval for paired proportions.
+    Without them, a small slice on which no answer happened to change would claim certainty.
+    """
+    from scipy.special import stdtrit
+
+    values, index = np.asarray(changes, float), np.unique(np.asarray(groups), return_inverse=True)[1]
+    count, clusters = len(values), index.max() + 1
+    bound = 100 * lower_bound(np.bincount(index, values), np.bincount(index))
+    if clusters < 2:
+        return Interval(100 * values.mean(), -100.0, 100.0, bound)
+    centre = values.sum() / (count + 2)
+    spread = np.square(np.bincount(index, values - centre)).sum() * clusters / (clusters - 1) + 2
+    half = stdtrit(clusters - 1, 0.975) * math.sqrt(spread) / (count + 2)
+    mean, low, high = (100 * float(each) for each in (values.mean(), max(-1, centre - half), min(1, centre + half)))
+    return Interval(mean, low, high, bound)
+
+
+def lower_bound(sums: NDArray[np.number], sizes: NDArray[np.integer]) -> float:
+    """A one-sided 95% bound on the mean change, from each group's sum of changes and its number of items.
+
+    This is Gaffke's bound: the 5th percentile of the mean under uniformly random weights, with one more group in which
+    everything is lost. Where each group is lost or kept, it is Clopper and Pearson's exact bound. An interval from the
+    normal curve is too hopeful when losses are rare, which is just when a setting is about to be certified.
+    """
+    unseen = np.square(sizes).sum() / sizes.sum()  # the size of an average item's group
+    kinds, repeats = np.unique(np.column_stack([[*sums, -unseen], [*sizes, unseen]]), axis=0, return_counts=True)
+    # Equal groups share one draw. Many different ones give a narrow bell, which needs fewer draws.
+    draws = max(_DRAWS // 10, min(_DRAWS, _MOST_WEIGHTS // len(kinds)))
+    change, items = (np.random.default_rng(0).standard_gamma(repeats, (draws, len(kinds))) @ kinds).T
+    # Two standard errors of the simulation itself are taken off the 5%.
+    return float(np.quantile(change / items, 0.05 - 2 * math.sqrt(0.05 * 0.95 / draws)))
+
+
+def items_to_prove(max_drop: float, change: Interval, items: int) -> int | None:
+    """About how many such items would show a loss of at most `max_drop`. None if the measured loss is no lower."""
+    room, margin = max_drop + change.value, change.worst_drop + change.value
+    if room <= 0:
+        return None
+    # The margin has a part for the spread of the changes, which falls as 1 / √n and is read off the interval. The rest
+    # is for losses too rare to have shown, and falls as 1 / n.
+    squares = max(0.0, ((change.high - change.low) / 200 * (items + 2) / 2) ** 2 - 2)
+    spread = min(margin, 100 * 1.645 * math.sqrt(squares) / items)
+    rare = margin - spread
+    growth = ((spread + math.sqrt(spread**2 + 4 * room * rare)) / (2 * room)) ** 2
+    return math.ceil(items * growth)
+
+
+def is_near_chance(accuracy: float | None, chance: float | None) -> bool:
+    """Whether too few answers are right, beyond guessing, for accuracy to tell settings apart."""
+    return accuracy is not None and chance is not None and accuracy - chance < NEAR_CHANCE_POINTS
