@@ -15,11 +15,11 @@ from numpy.typing import ArrayLike
 from aim_tune import AimConfig, Budget, NothingFits
 from aim_tune.evaluate.measurements import Measurements
 from aim_tune.evaluate.outcomes import Floats, Outcome
+from aim_tune.results.paired import groups_of, paired_interval
 from aim_tune.report.plot import COLOURS, MARKERS
 from aim_tune.report.wording import interval_text
 from aim_tune.results.budget import budget_used
 from aim_tune.results.costing import Costing
-from aim_tune.results.paired import groups_of, paired_interval
 from aim_tune.results.result import Interval
 from aim_tune.search.space import Candidate, Pins, build_space
 from aim_tune.search.split import split

@@ -20,9 +20,9 @@ from aim_tune.data import read_slice
 from aim_tune.evaluate.measurement_cache import MeasurementCache
 from aim_tune.evaluate.measurements import Measurements
 from aim_tune.evaluate.outcomes import Floats, Outcome
+from aim_tune.results.paired import groups_of
 from aim_tune.evaluate.subject import Subject
 from aim_tune.model_files import read_model
-from aim_tune.results.paired import groups_of
 from aim_tune.search.halving import LABEL_WEIGHT
 from aim_tune.search.space import Candidate, Pins, build_space
 from aim_tune.search.study import TRIALS, run_study

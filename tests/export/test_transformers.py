@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -57,6 +58,22 @@ def test_the_export_generates_what_the_tuner_does(family, run_of, checkpoint):
     lengths = json.loads(processor.decode(reply))["tokens_per_layer"]
     assert [length - lengths[-1] for length in lengths] == config.tokens_per_layer(lengths[0] - lengths[-1], 6)
     assert served["input_ids"].shape[1] > lengths[0] > lengths[-1]
+
+
+@pytest.mark.parametrize(
+    ("family", "method"), [("smolvlm", "merge"), ("llava_onevision", "downscale"), ("qwen2_5_vl", "merge")]
+)
+def test_the_export_runs_wards_merge_and_the_encoder_step(family, method, run_of, checkpoint):
+    setting = SETTING | dict(merge="ward", encoder_ratio=0.55, encoder_method=method)
+    model, processor = load(export_run(run_of(checkpoint(family), "video", **setting)).folder)
+    stock, config = hf.AutoModelForImageTextToText.from_pretrained(checkpoint(family)), AimConfig(**setting)
+    inputs = processor.apply_chat_template(ask({"type": "video", "video": noise_video(7)}), **CHAT)
+    served = model(**inputs).logits[0, -1]
+    with apply(stock, config):
+        torch.testing.assert_close(served, stock(**inputs).logits[0, -1])
+    for other in (replace(config, merge="bipartite"), replace(config, encoder_ratio=1.0)):
+        with apply(stock, other):
+            assert not torch.allclose(served, stock(**inputs).logits[0, -1], atol=1e-4)
 
 
 def test_a_batch_and_a_direct_call_get_the_same_preprocessing(exported):

@@ -9,8 +9,8 @@ from optuna.trial import TrialState
 
 from aim_tune import AimConfig, InputError
 from aim_tune.data import Item
-from aim_tune.evaluate.measurements import OutOfTime
 from aim_tune.evaluate.process_group import ProcessGroup
+from aim_tune.evaluate.measurements import OutOfTime
 from aim_tune.search.space import Candidate
 from aim_tune.search.study import run_study
 
