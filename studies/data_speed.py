@@ -113,7 +113,7 @@ def measure(job: Callable[[Path], None], path: Path) -> tuple[float, float]:
 
 def microseconds_to_score() -> float:
     """Over outputs that are all different, so that nothing is cached."""
-    item = Item("", 1, (), "", ("B",), ("riding a mule", "tap dancing", "juggling", "eating"), metric="choice")
+    item = Item("", 1, (), ("B",), ("riding a mule", "tap dancing", "juggling", "eating"), metric="choice")
     outputs = [text for n in range(10_000) for text in (f"B. tap {n}", f"He is juggling {n} balls")]
     start = time.perf_counter()
     for output in outputs:

@@ -20,11 +20,11 @@ from aim_tune.data import read_slice
 from aim_tune.evaluate.measurement_cache import MeasurementCache
 from aim_tune.evaluate.measurements import Measurements
 from aim_tune.evaluate.outcomes import Floats, Outcome
-from aim_tune.results.paired import groups_of
 from aim_tune.evaluate.subject import Subject
 from aim_tune.model_files import read_model
+from aim_tune.results.paired import groups_of
 from aim_tune.search.halving import LABEL_WEIGHT
-from aim_tune.search.space import Candidate, Pins, build_space
+from aim_tune.search.space import Candidate, build_space
 from aim_tune.search.study import TRIALS, run_study
 from studies.workloads import SMALL, costing_of, parser_for
 
@@ -129,7 +129,7 @@ def main() -> None:
     arguments = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     subject, measurements = open_photos(arguments)
-    spaces = [build_space(costing_of(subject), Budget(fraction=each), Pins(), other_views=False) for each in FRACTIONS]
+    spaces = [build_space(costing_of(subject), Budget(fraction=each), {}, search_inputs=False) for each in FRACTIONS]
     table = Table(measurements, [candidate.config for space in spaces for candidate in space])
 
     print(f"{len(table.rows) - 1} settings × {len(measurements.items)} items, {arguments.splits} splits")

@@ -8,43 +8,39 @@ from unittest.mock import patch
 
 from aim_tune import AimConfig
 from aim_tune.data import Slice, read_slice
-from aim_tune.data.metrics import METRICS
 from aim_tune.evaluate.measurement_cache import MeasurementCache
 from aim_tune.evaluate.measurements import Measurements
 from aim_tune.evaluate.outcomes import Outcome
 from aim_tune.evaluate.subject import Subject
 from aim_tune.model_files import read_model
 from aim_tune.results.costing import Costing
-from aim_tune.search.preprocessings import preprocessings_of
 from analytic.cost import Deployment
 from analytic.devices import find_device
 from studies.variants import VARIANTS
 
 SMALL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 LARGER = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
-FRACTIONS = (0.4, 0.5, 0.6, 0.7, 0.8)
-YES_NO = "\nAnswer yes or no."
-"""The studies' own instruction. Its wording alone moves a small model by several points, so it is fixed here."""
 
 
 @dataclass(frozen=True)
 class Workload:
     folder: str
-    metric: str
-    view: AimConfig
+    unreduced: AimConfig
+    prompt: str | None = None
+    category: str | None = None
 
     def read(self, data: Path, limit: int | None = None) -> Slice:
-        whole = read_slice(data / "slices" / self.folder / "questions.jsonl")
-        usual = METRICS["yes-no"].instruction
-        items = [replace(i, question=i.question.replace(usual, YES_NO)) for i in whole.items if i.metric == self.metric]
+        """The questions about one image stand together."""
+        whole = read_slice(data / "slices" / self.folder / "questions.jsonl", prompt=self.prompt)
+        items = [item for item in whole.items if self.category in (None, item.category)]
         first = {media: place for place, media in enumerate(dict.fromkeys(item.media for item in items))}
         return replace(whole, items=tuple(sorted(items, key=lambda item: first[item.media]))[:limit])
 
 
 WORKLOADS = {
-    "photos": Workload("photos", "yes-no", AimConfig(image_size=512)),
-    "photos-5-tiles": Workload("photos", "yes-no", AimConfig(image_size=1024)),
-    "clips": Workload("clips", "choice", AimConfig(frames=4, image_size=512)),
+    "photos": Workload("photos", AimConfig(image_size=512), "{question} Answer yes or no.", "exist"),
+    "receipts": Workload("receipts", AimConfig(image_size=1024)),
+    "clips": Workload("clips", AimConfig(frames=4, image_size=512)),
 }
 
 
@@ -60,13 +56,13 @@ def open_workload(
 ) -> tuple[Subject, Measurements]:
     """The first `limit` items, with all that earlier studies have measured on them."""
     workload = WORKLOADS[name]
-    subject = Subject.of(read_model(model), workload.read(arguments.data, limit), workload.view)
+    subject = Subject.of(read_model(model), workload.read(arguments.data, limit), workload.unreduced)
     arguments.out.mkdir(parents=True, exist_ok=True)
     return subject, subject.measurements(_cache(arguments.out / f"{model.split('/')[1]}.{name}.{subject.dtype}.jsonl"))
 
 
 def varied(measurements: Measurements, variant: str, places: Sequence[int], config: AimConfig) -> Outcome:
-    """Outcomes, a column for each field, with a variant swapped in. They are kept in a measurement cache of their own."""
+    """Outcomes, a column for each field, with a variant swapped in. They are kept in a file of their own."""
     measurements.answers(places, [measurements.unreduced])
     stock = measurements.cache
     assert stock.path is not None
@@ -82,10 +78,6 @@ def _cache(path: Path) -> MeasurementCache:
     return cache
 
 
-def costing_of(subject: Subject, deployment: Deployment | None = None, other_views: bool = False) -> Costing:
-    views = (
-        preprocessings_of(subject, False, None)
-        if other_views
-        else {subject.unreduced: subject.requests(subject.unreduced)}
-    )
-    return Costing.of(subject.files.shape, deployment or Deployment(find_device("a100")), "mean", views)
+def costing_of(subject: Subject) -> Costing:
+    requests = {subject.unreduced: subject.requests(subject.unreduced)}
+    return Costing.of(subject.files.shape, Deployment(find_device("a100")), "mean", requests)

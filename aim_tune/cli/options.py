@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -70,9 +70,9 @@ def flag(name: str) -> str:
     return "--" + _FLAGS.get(name, name).replace("_", "-")
 
 
-def with_flags(message: str) -> str:
+def with_flags(message: str, known: Collection[str]) -> str:
     """The library names an argument as `batch_size`, which the user knows as --batch-size."""
-    return re.sub(r"`([a-z][a-z0-9_]*)`", lambda name: flag(name[1]), message)
+    return re.sub(r"`(\w+)`", lambda name: flag(name[1]) if flag(name[1]) in known else name[0], message)
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

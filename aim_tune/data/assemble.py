@@ -52,7 +52,8 @@ class Assembler:
 
     def _metric(self, record: Record, category: str, benchmark: Benchmark | None) -> str:
         if isinstance(self.metric, str) and not (record.options and self.metric.startswith(AUTO)):
-            return self.metric
+            fitting = self.fitting_metrics.get(category, "")
+            return fitting if fitting.startswith(f"{self.metric}-") else self.metric  # "date" gains the file's order
         if record.options:
             return "choice"
         if not record.answers:
@@ -85,7 +86,7 @@ class Assembler:
 
 def _check_metric(metric: str, answers: tuple[str, ...], options: tuple[str, ...]) -> None:
     if metric == "choice" and not options:
-        raise InputError("it has no options for --metric choice; name their column with --column options=COLUMN")
+        raise InputError("it has no options for `metric` choice; name their column with `columns` options=COLUMN")
     for answer in answers:
         if metric_for_label(metric, answer).read_label(answer, Task(options=options)) is None:
-            raise InputError(f"the metric {metric} cannot read its answer {answer[:60]!r}; try another --metric")
+            raise InputError(f"the metric {metric} cannot read its answer {answer[:60]!r}; try another `metric`")

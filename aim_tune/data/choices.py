@@ -141,7 +141,7 @@ class Convention:
         if self._has_last and not self._has_zero and self._mostly_indices():
             raise InputError(
                 "The answers are numbers that are never 0, and some are past the last option if counted from 0. "
-                "If they count from 1, pass --column answer_number=COLUMN; if from 0, --column answer_index=COLUMN."
+                "If they count from 1, pass `columns` answer_number=COLUMN; if from 0, `columns` answer_index=COLUMN."
             )
 
     def position(self, label: Label) -> int:
@@ -153,7 +153,7 @@ class Convention:
         if way is None:
             raise InputError(
                 f"the answer {label.text!r} could be an option's text or its index; say which with "
-                "--column answer_text=COLUMN or --column answer_index=COLUMN"
+                "`columns` answer_text=COLUMN or `columns` answer_index=COLUMN"
             )
         if way not in label.readings:
             raise _not_among(label.text, label.options)

@@ -90,7 +90,7 @@ class Columns:
         for pair in [f"{k}={v}" for k, v in chosen.items()] if isinstance(chosen, Mapping) else chosen or ():
             role, equals, names = pair.partition("=")
             if not equals or plain_name(role) not in NAMES:
-                raise InputError(f"--column {pair} is not ROLE=COLUMN with one of the roles {', '.join(NAMES)}.")
+                raise InputError(f"`columns` {pair} is not ROLE=COLUMN with one of the roles {', '.join(NAMES)}.")
             self._chosen[plain_name(role)] = tuple(plain_name(name) for name in names.split(",") if name.strip())
         self._claimed = {name for names in self._chosen.values() for name in names}
         self.paths = sorted(name for name in self._claimed if "." in name)

@@ -65,5 +65,5 @@ def _load(reference: str) -> CustomMetric:
             "Give path/to/file.py:function, or module:function for an installed module."
         ) from error
     if not callable(members.get(name)):
-        raise InputError(f"{where} has no function named {name!r}. Check the name in --metric.")
+        raise InputError(f"{where} has no function named {name!r}. Check the name in `metric`.")
     return CustomMetric(f"{name}()", members[name], source_digest(members[name]))

@@ -51,7 +51,7 @@ class Locator:
 
     def __init__(self, folder: Path, media_dir: Path | None, *, allow_urls: bool) -> None:
         if media_dir is not None and not media_dir.is_dir():
-            raise InputError(f"--media-dir {media_dir} is not a folder. Give the folder that holds the media.")
+            raise InputError(f"`media_dir` {media_dir} is not a folder. Give the folder that holds the media.")
         self._root = (media_dir or folder).resolve()
         # Beside a file there may be a whole home folder, so only the usual places are searched unasked.
         self._searched = [self._root] if media_dir else [self._root / name for name in _USUAL_FOLDERS]
@@ -90,7 +90,7 @@ class Locator:
         if name.lower().startswith(("http://", "https://")):
             shown = re.sub(r"(?<=//)[^/]*@|[?#].*", "", name)  # signed URLs carry secrets
             if not self._allow_urls:
-                raise InputError(f"{shown} is a URL; pass --allow-urls to download it")
+                raise InputError(f"{shown} is a URL; pass `allow_urls` to download it")
             return shown, name
         if name.lower().startswith("file://"):
             name = url2pathname(name[len("file://") :].removeprefix("localhost"))
@@ -111,12 +111,12 @@ class Locator:
             return direct
         matches = matches or self._search(PurePosixPath(_folded(name)), kinds)
         if not matches:
-            raise InputError(f"{name[:200]} is not in {self._root}; --media-dir says where the media are")
+            raise InputError(f"{name[:200]} is not in {self._root}; `media_dir` says where the media are")
         # A document or a phone's photo often lies beside a copy made for the model, and that is the one meant.
         matches = [path for path in matches if path.suffix.lower() not in (".pdf", *HEIF_SUFFIXES)] or matches
         if len(matches) > 1:
             raise InputError(
-                f"{name} could be {matches[0]} or {matches[1]}; give a fuller path or a closer --media-dir"
+                f"{name} could be {matches[0]} or {matches[1]}; give a fuller path or a closer `media_dir`"
             )
         self.found_by_name.append((name, matches[0]))
         return matches[0]

@@ -42,7 +42,7 @@ def read_slice(
     Raises InputError, with every bad row in it unless `skip_bad_rows`.
     """
     if limit is not None and limit < 1:
-        raise InputError(f"--limit must be at least 1, not {limit}.")
+        raise InputError(f"`limit` must be at least 1, not {limit}.")
     is_template = QUESTION_SLOT in (prompt or "")
     prompt = prompt.strip() if prompt else None
     chosen_metric = resolve_metric(metric)
@@ -98,13 +98,13 @@ def _check_columns(path: Path, table: Table, survey: Survey, columns: Columns) -
     asking = roles.get("question") or roles.get("messages")
     if asking and columns.has_prompt:
         raise InputError(
-            f"{path} has its own questions, in {asking[0]!r}. Put {QUESTION_SLOT} in --prompt to wrap them, "
-            "or pass --column question= to replace them."
+            f"{path} has its own questions, in {asking[0]!r}. Put {QUESTION_SLOT} in `prompt` to wrap them, "
+            "or pass `columns` question= to replace them."
         )
     if not asking and not columns.has_prompt:
         advice = "" if table.format == "media files" else f" Or: {notes.column_advice(columns, 'question')}"
         raise InputError(
-            f'{path} has no questions. Give one for all rows, as in --prompt "Describe the image."{advice}'
+            f'{path} has no questions. Give one for all rows, as in `prompt` "Describe the image."{advice}'
         )
     if not any(role in roles for role in (*MEDIA_ROLES, "messages")):
         raise InputError(f"{path} has no column of images or videos. {notes.column_advice(columns, 'image')}")
@@ -128,7 +128,7 @@ def _records(
         if record := records[at]:
             if at in lenders:
                 cells = rows[lenders[at]].cells
-                record = replace(record, media=media_in(cells, columns.layout(cells)))
+                record = record._replace(media=media_in(cells, columns.layout(cells)))
             yield at, rows[at].number, record
 
 

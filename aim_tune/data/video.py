@@ -44,7 +44,7 @@ def frame_indices(media: Media, count: int) -> list[int]:
     A count's frames are thus among those of its multiples. One frame alone is the middle one: the first is often black.
     """
     if not 1 <= count <= MAX_FRAMES:
-        raise InputError(f"--frames must be between 1 and {MAX_FRAMES}, not {count}.")
+        raise InputError(f"`frames` must be between 1 and {MAX_FRAMES}, not {count}.")
     count = min(count, media.frame_count)
     if count == 1:
         return [media.frame_count // 2]
@@ -64,7 +64,7 @@ def load_frames_at(
     if len(indices) > most:
         raise InputError(
             f"{len(indices)} frames of {media.name} ({media.width}×{media.height}) are past the limit of {most} "
-            "at that size. Lower --frames, or shrink the video."
+            "at that size. Lower `frames`, or shrink the video."
         )
     with open_video(media.source, media.name) as reader:
         shown = _within(reader, media.span, media.name)

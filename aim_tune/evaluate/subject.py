@@ -40,7 +40,7 @@ class Subject:
         if not kinds:
             raise InputError(f"No item of {data.name} has an image or a video, so there is nothing to reduce.")
         if unreduced.frames and "video" not in kinds:
-            raise InputError(f"--frames samples videos, and {data.name} has none. Leave it out.")
+            raise InputError(f"`frames` samples videos, and {data.name} has none. Leave it out.")
         prompts = Prompts(load_processor(files), files.shape)
         prompts.check(data.items, unreduced)
         return cls(files, data, unreduced, choose_dtype(dtype), prompts, AnswerLengths(prompts, max_new_tokens))

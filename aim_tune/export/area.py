@@ -14,7 +14,7 @@ from analytic.geometry import Visual, request_for
 from analytic.tiling import NativeResolution
 from analytic.tiling.native import native_grid
 
-INSTEAD = "Export with --target vllm or transformers, which resize as the tuner does."
+INSTEAD = "Export with `target` vllm or transformers, which resize as the tuner does."
 
 
 def native_scheme(job: ExportJob) -> NativeResolution:

@@ -18,7 +18,7 @@ def load_measured(folder: Path) -> Result:
     if run.evidence != "measured":
         raise InputError(
             "This run is a plan from the paper's published scores, so it has no model to serve. "
-            "Run `aim-tune --model YOUR_MODEL` first."
+            "Run a search with your `model` first."
         )
     if run.nothing_fits:
         raise InputError(f"This run has no choice. {run.nothing_fits} `aim-tune select` can choose under other limits.")
@@ -38,7 +38,7 @@ def point_for(run: Result, folder: Path, target: str) -> Point:
 
 
 def _offer(run: Result, folder: Path) -> str:
-    search = "Run the search again with --target vllm, which spends every trial on merging."
+    search = "Run the search again with `target` vllm, which spends every trial on merging."
     try:
         best = select(run, target="vllm").chosen
     except NothingFits:
@@ -60,5 +60,5 @@ def _input_only(run: Result, target: str) -> Point:
     except (NothingFits, StopIteration) as error:
         raise InputError(
             f"{target} can only limit frames and image size, and the run confirmed no such setting within its budget. "
-            "Search again with --ratio 1 --target vllm --search-inputs, or export to vllm or transformers."
+            "Search again with `ratio` 1 `target` vllm `search_inputs`, or export to vllm or transformers."
         ) from error

@@ -91,7 +91,7 @@ def pack(job: ExportJob) -> Package:
 
 def _check(job: ExportJob) -> None:
     """Refuse what vLLM would show the model differently from the tuner."""
-    model_type, instead = job.manifest.model_type, "Export with --target transformers."
+    model_type, instead = job.manifest.model_type, "Export with `target` transformers."
     if model_type not in VLLM_FAMILIES:
         raise InputError(f"The vLLM plugin runs {', '.join(VLLM_FAMILIES)}, and this model is {model_type}. {instead}")
     kinds = [[media.kind for media in item.media] for item in load_holdout(job.run_folder).items]

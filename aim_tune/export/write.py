@@ -107,10 +107,10 @@ def _manifest(run: Result, point: Point, target: str, model_folder: Path) -> Man
 def _check_free(folder: Path, manifest: Manifest) -> None:
     """A server may be running from an earlier export, so only the same one is written again."""
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"--out must be a folder, and {folder} is a file.")
+        raise InputError(f"`out` must be a folder, and {folder} is a file.")
     if (folder / MANIFEST).exists():
         old = Manifest.load(folder / MANIFEST)
         if (old.target, old.id) != (manifest.target, manifest.id):
-            raise InputError(f"{folder} holds another export ({old.target}: {old.config}). Give another --out.")
+            raise InputError(f"{folder} holds another export ({old.target}: {old.config}). Give another `out`.")
     elif any(folder.glob("[!.]*")):
-        raise InputError(f"{folder} holds other files, which an export could overwrite. Give a new or empty --out.")
+        raise InputError(f"{folder} holds other files, which an export could overwrite. Give a new or empty `out`.")

@@ -1,4 +1,4 @@
-"""Search on the real model: race the settings, then confirm a few on the holdout."""
+"""Search on the real model: score the settings that were tried, then confirm a few on the holdout."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,17 +17,16 @@ from aim_tune.results.costing import Costing
 from aim_tune.results.holdout import KEPT_ITEMS, Holdout
 from aim_tune.results.result import Point, Scores, SearchScore
 from aim_tune.search.estimates import Observation, estimate_scores
-from aim_tune.search.race import Race
+from aim_tune.search.study import Found
 
 CONFIRMED_NEIGHBOURS = 2
 MAPPED_ITEMS = 3
 
 
-def points_of(race: Race, costing: Costing) -> list[Point]:
-    """The unreduced model and every raced setting, as yet without estimated scores."""
-    measurements = race.measurements
-    seen = max((len(standing.outcomes) for standing in race.standings.values()), default=0)
-    places = race.places[:seen]
+def points_of(found: Found, measurements: Measurements, places: Sequence[int], costing: Costing) -> list[Point]:
+    """The unreduced model and every setting that was tried, as yet without estimated scores."""
+    seen = max((len(each.outcomes) for each in found.tried.values()), default=0)
+    places = places[:seen]
     labelled = np.array([bool(measurements.items[place].answers) for place in places], dtype=bool)
     reference = measurements.outcomes(places, [costing.unreduced])[0].reshape(seen, len(Outcome._fields))
 
@@ -37,7 +36,7 @@ def points_of(race: Race, costing: Costing) -> list[Point]:
             len(outcomes), percent(np.asarray(columns.score)[labelled[: len(outcomes)]]), percent(columns.agrees) or 0.0
         )
 
-    costs = costing.costs([costing.unreduced, *(candidate.config for candidate in race.standings)])
+    costs = costing.costs([costing.unreduced, *(candidate.config for candidate in found.tried)])
 
     def point(config: AimConfig, loss: float, outcomes: Floats, finalist: bool, label: str | None) -> Point:
         return Point(
@@ -51,10 +50,8 @@ def points_of(race: Race, costing: Costing) -> list[Point]:
             search=search_score(outcomes) if len(outcomes) else None,
         )
 
-    raced = [
-        point(c.config, s.loss + s.handicap, s.outcomes, c in race.running, c.label) for c, s in race.standings.items()
-    ]
-    return [point(costing.unreduced, 0.0, reference, True, None), *raced]
+    others = [point(c.config, each.loss, each.outcomes, each.finalist, c.label) for c, each in found.tried.items()]
+    return [point(costing.unreduced, 0.0, reference, True, None), *others]
 
 
 def confirm(

@@ -10,7 +10,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from aim_tune.search.space import Candidate
 
-DIRECTIONS = ("minimize", "minimize")  # cost, loss
+DIRECTIONS = (optuna.study.StudyDirection.MINIMIZE,) * 2  # cost, loss
 
 
 class SpaceSampler(optuna.samplers.BaseSampler):

@@ -133,7 +133,7 @@ def open_storage(url: str | None, folder: Path | None) -> optuna.storages.BaseSt
             return optuna.storages.RDBStorage(url)
         except Exception as error:  # each database driver has its own errors; their text may hold the password
             raise InputError(
-                f"Cannot open the --storage database ({type(error).__name__}). Check the URL, such as "
+                f"Cannot open the `storage` database ({type(error).__name__}). Check the URL, such as "
                 "sqlite:///study.db, and that its driver is installed."
             ) from error
     if folder is None:

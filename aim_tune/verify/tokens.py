@@ -47,7 +47,7 @@ def expectations(item: Item, config: AimConfig, costing: Costing) -> list[Expect
             if (each := request(frames)).frames in known:
                 requests.append(each)
         if not requests:
-            raise InputError(f"The frames of row {item.row} cannot be worked out. Run the search with --frames.")
+            raise InputError(f"The frames of row {item.row} cannot be worked out. Run the search with `frames`.")
     return [
         Expected(
             visual=sum(each.frames),

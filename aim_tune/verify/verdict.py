@@ -16,7 +16,7 @@ from aim_tune.export.points import load_measured, point_for
 from aim_tune.results.holdout import Answer, load_holdout
 from aim_tune.results.result import folder_of
 from aim_tune.verify.client import Reply, Server
-from aim_tune.verify.evidence import Count, Layers, Probe, ServerCheck
+from aim_tune.verify.evidence import Count, Layers, SelfReport, ServerCheck
 from analytic.errors import InputError
 
 FORMAT_VERSION = 1
@@ -138,11 +138,11 @@ def _served(server: Server, name: str | None) -> dict[str, Any]:
     if name is not None:
         return {"owned_by": models[0]["owned_by"] if models else None, "id": name}
     if len(models) != 1:
-        raise InputError(f"{server.url} lists {len(models)} models. Say which to ask with --served-model.")
+        raise InputError(f"{server.url} lists {len(models)} models. Say which to ask with `served_model`.")
     return models[0]
 
 
-def _setting_problems(check: ServerCheck, own_id: str, reply: Reply, probe: Probe | None) -> list[str]:
+def _setting_problems(check: ServerCheck, own_id: str, reply: Reply, probe: SelfReport | None) -> list[str]:
     other = f"The server runs another export ({{}}), not this run's ({check.config}; {own_id})."
     if reply.fingerprint.startswith("aim-") and reply.fingerprint != own_id:
         return [other.format(reply.fingerprint)]

@@ -24,7 +24,7 @@ def form_fields(table: Table) -> list[str]:
 
 def describe(fields: list[str]) -> list[str]:
     if len(fields) > 1:
-        return [f"Label Studio's form has several fields: {', '.join(fields)}. --column answer=FIELD chooses one."]
+        return [f"Label Studio's form has several fields: {', '.join(fields)}. `columns` answer=FIELD chooses one."]
     return ["Label Studio's annotations are in the column 'answers'."] if fields else []
 
 

@@ -48,7 +48,7 @@ def open_source(source: str | Path, columns: Columns) -> tuple[Table, Path]:
 def _open(source: str | Path, columns: Columns) -> tuple[Table, Path]:
     path = Path(os.path.expanduser(source))
     if not str(source).strip():
-        raise InputError("--data is empty. Give a file or a folder.")
+        raise InputError("`data` is empty. Give a file or a folder.")
     if os.path.isdir(path):
         return _open_folder(path, columns)
     if os.path.isfile(path):
@@ -58,7 +58,7 @@ def _open(source: str | Path, columns: Columns) -> tuple[Table, Path]:
         from aim_tune.data.files.datasets import read_hub
 
         return read_hub(hub_id[1], hub_id[2] or None, hub_id[3]), Path(hub_id[1])
-    raise InputError(f"There is no file or folder {source}. Check the path in --data; pipes and URLs are not read.")
+    raise InputError(f"There is no file or folder {source}. Check the path in `data`; pipes and URLs are not read.")
 
 
 def media_under(folder: Path) -> Iterator[Path]:
