@@ -115,7 +115,7 @@ def test_a_time_limit_gives_the_best_so_far(search):
 
 def test_a_budget_that_nothing_fits_is_refused_before_the_weights(search):
     with patch("aim_tune.evaluate.subject.load_model", side_effect=AssertionError):
-        with pytest.raises(NothingFits, match=r"cheapest setting \(ratio 0\.\d+ weighted, l1 1, l2 2"):
+        with pytest.raises(NothingFits, match=r"cheapest setting \(ratio 0\.\d+ ward, l1 1, l2 2"):
             search(budget=Budget(fraction=0.01))
         with pytest.raises(NothingFits, match="GB of memory"):
             search(budget=Budget(fraction=0.8, memory_gb=1e-5))
