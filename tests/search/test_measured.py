@@ -115,7 +115,7 @@ def test_a_time_limit_gives_the_best_so_far(search):
 
 def test_a_budget_that_nothing_fits_is_refused_before_the_weights(search):
     with patch("aim_tune.evaluate.subject.load_model", side_effect=AssertionError):
-        with pytest.raises(NothingFits, match=r"cheapest setting \(ratio 0\.\d+ weighted, l1 1, l2 2"):
+        with pytest.raises(NothingFits, match=r"cheapest setting \(ratio 0\.\d+ ward, l1 1, l2 2"):
             search(budget=Budget(fraction=0.01))
         with pytest.raises(NothingFits, match="GB of memory"):
             search(budget=Budget(fraction=0.8, memory_gb=1e-5))
@@ -161,7 +161,7 @@ def test_a_budget_on_the_first_token_searches_frames(search, checkpoint, tmp_pat
     clips = save_slice(tmp_path / "clips", media=6, kind="video")
     arguments = dict(model=checkpoint("smolvlm"), data=clips, frames=4, trials=6, batch_size=4096, device="t4")
     whole = search(**arguments | dict(trials=1))
-    run = search(**arguments, budget=Budget(ttft_ms=0.8 * whole.baseline.ttft_ms), out=tmp_path / "run")
+    run = search(**arguments, budget=Budget(ttft_ms=0.8 * whole.baseline.ttft_ms), encoder_ratio=1, out=tmp_path / "run")
     assert run.chosen.ttft_ms <= 0.8 * run.baseline.ttft_ms
     assert max(stored.view.frames for stored in run.costing.views) == 16
     assert len({point.config.frames for point in run.trials}) > 2
