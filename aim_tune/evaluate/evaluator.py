@@ -98,7 +98,7 @@ class Evaluator:
         self, items: Sequence[Item], config: AimConfig, most: dict[Item, int], notes_all: bool
     ) -> list[Answer]:
         inputs = self.features.batch(items, config.encoding)
-        stop = Stop(inputs["input_ids"].shape[1], [*map(self.lengths.least, items)], [most[item] for item in items])
+        stop = Stop(inputs["input_ids"].shape[1], self.ends, [*map(self.lengths.least, items)], [most[item] for item in items])
         steps: list[tuple[Tensor, Tensor]] = []
 
         def note_alternatives(_: Tensor, logits: Tensor) -> Tensor:
@@ -126,11 +126,15 @@ class Evaluator:
         answers = []
         for row, said in enumerate(sequences[:, stop.prompt_tokens :].tolist()):
             said = said[: stop.lengths[row]]
-            end = next((n + 1 for n, token in enumerate(said) if token in self.ends), None)
+            end = stop.end_of(said)
             # Of an answer that never ends, other settings are held to the start alone.
             noted = end or stop.least[row]
             alternatives = tokens[row, :noted].tolist(), probabilities[row, :noted].double().round(decimals=7).tolist()
             answers.append(Answer(self.decode(said), end is None, *alternatives))
+        if stop.stragglers:
+            again = self._generate([items[row] for row in stop.stragglers], config, most, notes_all)
+            for row, answer in zip(stop.stragglers, again, strict=True):
+                answers[row] = answer
         return answers
 
     @torch.inference_mode()

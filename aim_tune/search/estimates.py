@@ -25,7 +25,8 @@ def estimate_scores(
     """
     edge = max([0.0, *(each.loss for each in held_out)])
     measured, guide = _falling_curve(unreduced, held_out), _falling_curve(1.0, searched)
-    further = guide.predict(np.maximum(losses, edge)) / max(guide.predict([edge])[0], 1e-9)
+    at_edge = guide.predict([edge])[0]
+    further = guide.predict(np.maximum(losses, edge)) / at_edge if at_edge > 0 else 1.0
     return np.clip(measured.predict(losses) * further, 0, 100).round(4).tolist()
 
 

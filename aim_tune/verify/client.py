@@ -1,6 +1,8 @@
 """A chat server, through OpenAI's own client. It follows no redirect, and uses no proxy and no OPENAI_ variable."""
 
 import base64
+import json
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,30 +61,32 @@ class Server:
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"{KEY_VARIABLE} holds a line break or another character that no header can carry.")
         self.url, self.timeout_s, self._key = url, timeout_s, key
+        self._sent = threading.local()
+        """When this thread last sent a request. One that is refused as busy is sent again."""
         root = url.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")
         http = openai.DefaultHttpxClient(trust_env=False, follow_redirects=False, event_hooks={"request": [self._sign]})
         self._client = openai.OpenAI(api_key="unused", base_url=f"{root}/v1", timeout=timeout_s, http_client=http)
 
     def models(self) -> list[dict[str, Any]]:
         with self._explained():
-            models = self._client.models.list().data
-            return [{"id": str(model.id), "owned_by": model.owned_by} for model in models]
+            models = json.loads(self._client.get("models", cast_to=str))["data"]
+            return [{"id": str(model["id"]), "owned_by": model.get("owned_by")} for model in models]
 
     def complete(self, model: str, messages: Any, **options: Any) -> Reply:
         with self._explained():
-            reply: Any = self._client.chat.completions.create(model=model, messages=messages, extra_body=options)
-            text = self._shown(reply.choices[0].message.content or "")
-            return Reply(text, int(reply.usage.prompt_tokens), reply.system_fingerprint or "")
+            body = {"model": model, "messages": messages, **options}
+            reply = json.loads(self._client.post("chat/completions", body=body, cast_to=str))
+            text = self._shown(reply["choices"][0]["message"].get("content") or "")
+            return Reply(text, int(reply["usage"]["prompt_tokens"]), reply.get("system_fingerprint") or "")
 
     def stream(self, model: str, messages: Any, **options: Any) -> Reply:
-        text, fingerprint, first_ms, cut, start = "", "", None, False, time.perf_counter()
+        text, fingerprint, first_ms, cut = "", "", None, False
         usage: Any = None
         with self._explained():
-            response = self._client.chat.completions.with_raw_response.create(
+            for chunk in self._client.chat.completions.create(
                 model=model, messages=messages, stream=True, stream_options={"include_usage": True}, extra_body=options
-            )
-            for chunk in response.parse():
-                elapsed_s = time.perf_counter() - start
+            ):
+                elapsed_s = time.perf_counter() - self._sent.at
                 if elapsed_s > self.timeout_s:  # the client's own time-out only bounds each wait
                     raise TimeoutError
                 for choice in chunk.choices or ():
@@ -92,11 +96,11 @@ class Server:
                         first_ms = first_ms or 1000 * elapsed_s
                     text, cut = text + str(delta.get("content") or ""), cut or choice.finish_reason == "length"
                 usage, fingerprint = chunk.usage or usage, chunk.system_fingerprint or fingerprint
-            first_ms = None if response.retries_taken else first_ms
             return Reply(self._shown(text), int(usage.prompt_tokens), self._shown(fingerprint), first_ms, cut)
 
     def _sign(self, request: Any) -> None:
         """The client adds headers from OPENAI_ variables, which are meant for another service."""
+        self._sent.at = time.perf_counter()
         for name in set(request.headers) - set(_SENT_HEADERS):
             del request.headers[name]
         if self._key:

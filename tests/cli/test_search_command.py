@@ -74,7 +74,7 @@ def test_eval_reports_agreement_without_labels(command, checkpoint, tmp_path):
 def test_a_full_disk_is_named_and_the_same_command_goes_on(command, checkpoint, tmp_path, monkeypatch):
     words = ["--model", checkpoint("llava"), "--data", save_slice(tmp_path / "slice", 4), "--budget-fraction", 0.9]
 
-    def full(*_):
+    def full(*_, **__):
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as broken:

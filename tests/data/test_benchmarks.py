@@ -205,7 +205,7 @@ def test_chat_request_logs_keep_their_prompts(put_file, put_image):
 
 def test_a_folder_of_media_needs_a_prompt(tmp_path, put_image, put_video):
     put_image("cats/1.JPG"), put_image("cats/._1.jpg"), put_video("2.mp4")
-    with pytest.raises(InputError, match="--prompt"):
+    with pytest.raises(InputError, match="`prompt`"):
         read_slice(tmp_path)
     read = read_slice(tmp_path, prompt="Describe it.")
     assert [(i.id, i.category, i.media[0].kind, i.question) for i in read.items] == [

@@ -107,8 +107,8 @@ def test_options_in_one_cell(put_file, cell):
         ("a.json", " \n", "is empty"),
         ("a.json", "[]", "has no rows"),
         ("a.csv", "image,question\n", "has no rows"),
-        ("a.csv", "image,ask\na.png,What?\n", "--column question=COLUMN; there are 'image', 'ask'"),
-        ("a.csv", "scan,question\na.png,What?\n", "--column image=COLUMN"),
+        ("a.csv", "image,ask\na.png,What?\n", "`columns` question=COLUMN; there are 'image', 'ask'"),
+        ("a.csv", "scan,question\na.png,What?\n", "`columns` image=COLUMN"),
         ("a.csv", "image,question,Question\na.png,x,y\n", "two columns are named"),
         ("a.csv", "image,question,answer\na.png,What, then?,cat\n", "line 2: it has 4 cells"),
         ("a.tsv", 'image\tquestion\na.png\t"Stop\na.png\tWho?\n', "line 2: a quote is not closed"),
@@ -149,7 +149,7 @@ def test_all_bad_rows_are_reported_at_once_or_skipped_with_a_note(put_file):
         ({"question": {"x": 1}}, "its question is a dict"),
     ]
     path = put_file("".join(json.dumps(ROW | change) + "\n" for change, _ in [({}, ""), *faults]) + "\n{oops\n")
-    with pytest.raises(InputError, match="--skip-bad-rows") as error:
+    with pytest.raises(InputError, match="`skip_bad_rows`") as error:
         read_slice(path)
     for line, (_, message) in enumerate(faults, 2):
         assert f"line {line}: {message}" in str(error.value)
@@ -231,7 +231,7 @@ def test_urls_are_fetched_only_on_request(put_file, tmp_path):
     with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         path = put_file([ROW | {"image": f"http://127.0.0.1:{server.server_port}/a.png?key=secret"}] * 2)
-        with pytest.raises(InputError, match="--allow-urls") as error:
+        with pytest.raises(InputError, match="`allow_urls`") as error:
             read_slice(path)
         assert not requests
         read = read_slice(path, allow_urls=True)

@@ -164,7 +164,7 @@ def test_samples_are_even_nested_and_near_those_of_benchmarks(frames, count, fac
 def test_too_many_frames_are_refused_before_any_is_decoded():
     with pytest.raises(InputError, match="between 1 and 4096"):
         load_frames(video_of(10**6), 5000)
-    with pytest.raises(InputError, match="Lower --frames"):
+    with pytest.raises(InputError, match="Lower `frames`"):
         load_frames_at(video_of(10**6, side=4096), range(300))
 
 

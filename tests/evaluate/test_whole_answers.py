@@ -3,10 +3,11 @@
 import json
 
 import pytest
+import torch
 import transformers as hf
 
 from aim_tune import AimConfig, Budget, apply, evaluate_setting, tune
-from aim_tune.evaluate.lengths import is_looping
+from aim_tune.evaluate.lengths import Stop, is_looping
 from aim_tune.report import wording
 from tests.checkpoints import save_slice
 from tests.trained import inputs_for, save_colours, train
@@ -79,3 +80,14 @@ def test_a_loop_is_a_phrase_said_again_and_again_for_long():
     assert is_looping([9, 8, 7] + [1, 2, 3] * 50) and is_looping([*range(60)] * 4)
     assert not is_looping([1, 2, 3] * 30) and not is_looping([*range(60)] * 3)
     assert not is_looping([token for row in range(100) for token in (1, 2, 100 + row)])
+
+
+def test_a_row_that_goes_on_alone_is_left_for_a_batch_of_its_own():
+    def stragglers(*lengths):
+        said = torch.tensor([[place + 1 if place < length else 0 for place in range(96)] for length in lengths])
+        stop = Stop(0, [0], [64] * len(said), [512] * len(said))
+        assert stop(said).all() == bool(stop.stragglers)
+        return stop.stragglers
+
+    assert stragglers(3, 999, 5, 9) == [1]
+    assert stragglers(3, 999, 999, 9) == stragglers(3, 999, 5, 80) == []

@@ -94,7 +94,8 @@ def server(run):
 
 
 def test_the_right_server_passes(run, server, command):
-    code, output, _ = command("verify", run, "--url", f"{server.url}/v1/", "--concurrency", 3, "--json")
+    code, output, errors = command("verify", run, "--url", f"{server.url}/v1/", "--concurrency", 3, "--json")
+    assert output, errors
     verdict = json.loads(output)
     assert (code, verdict["passed"], verdict["agreement"], verdict["items"]) == (0, True, 100, 6)
     first = verdict["first_token"]

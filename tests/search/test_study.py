@@ -111,6 +111,6 @@ def test_a_small_space_is_tried_whole_and_once(size, trials):
 
 
 def test_a_bad_database_url_is_refused_without_showing_it():
-    with pytest.raises(InputError, match="Cannot open the --storage database") as refusal:
+    with pytest.raises(InputError, match="Cannot open the `storage` database") as refusal:
         run_study(Table(), PLACES, SPACE, url="nonsense://me:secret@/db")
     assert "secret" not in str(refusal.value)
