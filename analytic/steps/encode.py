@@ -172,5 +172,5 @@ class Encoding(Step):
         if scope.target not in Encoding.targets:
             return {}
         reduced = [values for values in Encoding.search_values(scope, {}) if values]
-        merges = [{"ratio": ratio, **values} for values in reduced for ratio in RATIOS[1:]]
+        merges: list[Values] = [{"ratio": ratio, **values} for values in reduced for ratio in RATIOS[1:]]
         return {"paper's merge, reduced encoder": merges}

@@ -168,7 +168,7 @@ def test_predicted_memory_covers_the_encoders_peak(family, images, ratio, method
     config = AimConfig(encoder_ratio=ratio, encoder_method=method)
     with apply(model, config):
         peak = peak_bytes(lambda: model.model.get_image_features(inputs[0].clone(), *inputs[1:]))
-    assert peak <= Sweep(shape, [config], CPU).tally(request).vision_bytes <= 2 * peak
+    assert peak <= Sweep(shape, [config], CPU, request.tokens).tally(request).vision_bytes <= 2 * peak
 
 
 @pytest.mark.parametrize(("tokens", "ratio"), [(196, 0.9), (196, 0.25), (196, 0.03), (2050, 0.3), (2050, 0.0001)])
@@ -177,7 +177,7 @@ def test_wards_flops_equal_torchs_count(tokens, ratio):
     with FlopCounterMode(display=False) as counter:
         ward_merge(torch.randn(2, tokens, shape.decoder.hidden), merged_count(tokens, ratio))
     settings = [Setting(ratio), Setting(ratio, merge="ward")]
-    work = Sweep(shape, settings, CPU).tally(Request((tokens, tokens), 1)).merging
+    work = Sweep(shape, settings, CPU, 2 * tokens + 1).tally(Request((tokens, tokens), 1)).merging
     assert work.flops[1] == counter.get_total_flops() != work.flops[0]
 
 
@@ -186,7 +186,7 @@ def test_merging_flops_equal_torchs_count(ratio):
     shape = PRESETS["llava-ov-7b"].shape
     with FlopCounterMode(display=False) as counter:
         merge(torch.randn(2, 196, shape.decoder.hidden), merged_count(196, ratio))
-    work = Sweep(shape, [Setting(ratio)], CPU).tally(Request((196, 196), 1)).merging
+    work = Sweep(shape, [Setting(ratio)], CPU, 2 * 196 + 1).tally(Request((196, 196), 1)).merging
     assert work.flops[0] == pytest.approx(counter.get_total_flops(), rel=0.01)
 
 

@@ -161,7 +161,9 @@ def test_a_budget_on_the_first_token_searches_frames(search, checkpoint, tmp_pat
     clips = save_slice(tmp_path / "clips", media=6, kind="video")
     arguments = dict(model=checkpoint("smolvlm"), data=clips, frames=4, trials=6, batch_size=4096, device="t4")
     whole = search(**arguments | dict(trials=1))
-    run = search(**arguments, budget=Budget(ttft_ms=0.8 * whole.baseline.ttft_ms), encoder_ratio=1, out=tmp_path / "run")
+    run = search(
+        **arguments, budget=Budget(ttft_ms=0.8 * whole.baseline.ttft_ms), encoder_ratio=1, out=tmp_path / "run"
+    )
     assert run.chosen.ttft_ms <= 0.8 * run.baseline.ttft_ms
     assert max(stored.view.frames for stored in run.costing.views) == 16
     assert len({point.config.frames for point in run.trials}) > 2
