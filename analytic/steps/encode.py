@@ -88,8 +88,8 @@ class EncodingCost(StepCost):
             work += passes(device, 0, _PLACING_CALLS * chunks)
             gram = shares_gram(ward_rounds(length, keep, ENCODER_PACE))
             merging_bytes = max(merging_bytes, min(runs, step) * ward_bytes(length, tower.hidden, gram) / batch)
-        # The embeddings and positions of all the patches stay alive until the blocks are done.
-        held_bytes = tower.hidden * patches * (10.0 if tower.interpolates_positions else 5.0)
+        # The embeddings and positions of all the patches, and the survivors, stay alive until the blocks are done.
+        held_bytes = tower.hidden * patches * (12.0 if tower.interpolates_positions else 6.0)
         later_bytes = held_bytes + max(merging_bytes, block_bytes(tower, sum(shorter.patches)))
         return work, patches * pixel_bytes(tower) + max(embedding_bytes(tower, patches), later_bytes)
 
