@@ -22,10 +22,10 @@ def space():
 
 
 def test_size_weights_and_floors_are_searched_only_where_they_pay(space):
-    bipartite = [c.config for c in space_for(Budget(tflops=40), Pins(merge="bipartite")) if not c.label]
+    bipartite = [c.config for c in space_for(Budget(tflops=40), dict(merge="bipartite")) if not c.label]
     assert {(config.ratio < 0.5, config.weighted) for config in bipartite} == {(True, True), (False, False)}
     assert not any(c.config.floor or (c.label and c.config.weighted) for c in space)
-    timed = space_for(Budget(ms=140), Pins(ranker="pagerank"))
+    timed = space_for(Budget(ms=140), dict(ranker="pagerank"))
     assert {c.config.l2 - c.config.l1 for c in timed if c.config.floor} == {1}
     assert not any(c.config.weighted for c in timed)
-    assert {c.config.weighted for c in space_for(Budget(tflops=15), Pins(ratio=0.25, weighted=True))} == {True}
+    assert {c.config.weighted for c in space_for(Budget(tflops=15), dict(ratio=0.25, weighted=True))} == {True}
