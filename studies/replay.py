@@ -36,13 +36,15 @@ class Method:
     sampler: Callable[..., BaseSampler] = TPESampler
     loss: str = "both"
     """A key of `Table.losses`."""
+    draws: bool = False
+    """Whether the settings to try are drawn beforehand, which leaves the sampler no choice."""
 
 
 METHODS = {
-    "random": Method(RandomSampler),
+    "random": Method(RandomSampler, draws=True),
     "qmc": Method(partial(QMCSampler, scramble=True, warn_independent_sampling=False)),
     "tpe": Method(TPESampler),
-    "multivariate-tpe": Method(partial(TPESampler, multivariate=True)),
+    "independent-tpe": Method(partial(TPESampler, multivariate=False)),
     "gp": Method(GPSampler),
     "tpe-on-accuracy": Method(loss="accuracy"),
     "tpe-on-distance": Method(loss="distance"),
@@ -92,13 +94,25 @@ def open_photos(arguments: argparse.Namespace) -> tuple[Subject, Measurements]:
     return subject, subject.measurements(ledger)
 
 
+def drawn(space: Sequence[Candidate], trials: int, rng: np.random.Generator) -> list[Candidate]:
+    """The labelled alternatives, and from each tier as many settings as a search would try, all equally likely."""
+    settings, tiers = [each for each in space if each.label], sorted({each.tier for each in space})
+    for tier in tiers:
+        pool = [each for each in space if each.tier == tier and not each.label]
+        count = trials // 2 if tier == 0 else trials // 2 // (len(tiers) - 1)
+        settings += [pool[place] for place in rng.permutation(len(pool))[:count]]
+    return settings
+
+
 def replay(table: Table, space: Sequence[Candidate], method: Method, trials: int, seed: int) -> list[float]:
     """Search on half of the photos. The regrets on the other half, in points, and the work done."""
     photos = groups_of(table.measurements.items)
-    shuffled = np.random.default_rng(seed).permutation(photos.max() + 1)
+    rng = np.random.default_rng(seed)
+    shuffled = rng.permutation(photos.max() + 1)
     search, other = np.array_split(np.argsort(shuffled[photos], kind="stable"), 2)
     measurements = cast(Measurements, Replay(table, method.loss))
-    tried = run_study(measurements, search.tolist(), space, trials=trials, sampler=method.sampler(seed=seed)).tried
+    offered = drawn(space, trials, rng) if method.draws else space
+    tried = run_study(measurements, search.tolist(), offered, trials=trials, sampler=method.sampler(seed=seed)).tried
     finalists = sorted((each for each in tried if tried[each].finalist), key=lambda each: tried[each].loss)
 
     def regret(loss: str, tier: int) -> float:
@@ -120,8 +134,8 @@ def replay(table: Table, space: Sequence[Candidate], method: Method, trials: int
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--items", type=int, default=128)
-    parser.add_argument("--splits", type=int, default=60)
+    parser.add_argument("--items", type=int, default=96)
+    parser.add_argument("--splits", type=int, default=100)
     parser.add_argument("--trials", type=int, default=TRIALS)
     parser.add_argument(
         "--methods", nargs="+", choices=METHODS, default=list(METHODS), help="the first is the baseline"

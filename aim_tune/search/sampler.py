@@ -10,18 +10,16 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from aim_tune.search.space import Candidate
 
-DIRECTIONS = ("minimize", "minimize")  # cost, loss
-
 
 class SpaceSampler(optuna.samplers.BaseSampler):
     """Optuna's samplers learn only from finished trials, and ours stay open until the halving ends.
 
-    So `inner` is shown a copy of the study's trials, finished with their losses on the first rung.
+    So `inner` is shown a copy of the study's trials, each finished with its rank in its tier on the first rung.
     Its proposal then moves to the nearest setting that is allowed, so that the trial's parameters are what runs.
     """
 
     def __init__(self, space: Sequence[Candidate], inner: optuna.samplers.BaseSampler) -> None:
-        self.copy = optuna.create_study(directions=DIRECTIONS, sampler=inner)
+        self.copy = optuna.create_study(sampler=inner)
         self.tiers = np.array([candidate.tier for candidate in space])
         configs = [candidate.config.to_dict() for candidate in space]
         knobs = dict.fromkeys(knob for config in configs for knob in config)
@@ -45,10 +43,12 @@ class SpaceSampler(optuna.samplers.BaseSampler):
 
     def sample_relative(self, study: optuna.Study, trial: FrozenTrial, _: object) -> dict[str, Any]:
         earlier = [each.user_attrs for each in study.get_trials(deepcopy=False)[: trial.number]]
-        measured = [each for each in earlier if "first_rung" in each]
-        for each in measured[len(self.copy.get_trials(deepcopy=False, states=[TrialState.COMPLETE])) :]:
-            point = {knob: column[each["candidate"]].item() for knob, column in self.columns.items()}
-            self.copy.add_trial(create_trial(params=point, distributions=self.ranges, values=each["first_rung"]))
+        losses = {each["candidate"]: each["first_rung_loss"] for each in earlier if "first_rung_loss" in each}
+        for index in list(losses)[len(self.copy.get_trials(deepcopy=False, states=[TrialState.COMPLETE])) :]:
+            rivals = np.array([losses[other] for other in losses if self.tiers[other] == self.tiers[index]])
+            rank = (np.sum(rivals < losses[index]) + 0.5) / len(rivals)
+            point = {knob: column[index].item() for knob, column in self.columns.items()}
+            self.copy.add_trial(create_trial(params=point, distributions=self.ranges, value=rank))
         proposal = self.copy.ask(self.ranges)
         self.copy.tell(proposal, state=TrialState.FAIL)  # it is added again, as it really ran
 

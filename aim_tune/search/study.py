@@ -13,7 +13,7 @@ from optuna.trial import TrialState
 
 from aim_tune.evaluate.measurements import Measurements, OutOfTime
 from aim_tune.search.halving import FIRST_RUNG_ITEMS, SuccessiveHalving, Tried
-from aim_tune.search.sampler import DIRECTIONS, SpaceSampler
+from aim_tune.search.sampler import SpaceSampler
 from aim_tune.search.space import Candidate
 from analytic.errors import InputError
 
@@ -86,8 +86,8 @@ class StoredStudy:
             optuna.delete_study(study_name=name, storage=storage)
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)  # Optuna announces each new study
-        self.sampler = SpaceSampler(self.space, inner)
-        self.study = optuna.create_study(storage=storage, sampler=self.sampler, study_name=name, directions=DIRECTIONS)
+        self.study = optuna.create_study(storage=storage, study_name=name, directions=["minimize", "minimize"])
+        self.study.sampler = self.sampler = SpaceSampler(self.space, inner)
         optuna.logging.set_verbosity(verbosity)
         self.study.set_user_attr("objectives", [axis, "loss"])
         for candidate, params in zip(self.space, self.sampler.params, strict=True):
@@ -105,8 +105,8 @@ class StoredStudy:
 
     def note_first_rung(self, tried: Mapping[Candidate, Tried]) -> None:
         for candidate, trial in self.trials.items():
-            if "first_rung" not in trial.user_attrs:
-                trial.set_user_attr("first_rung", [candidate.cost, tried[candidate].loss])
+            if "first_rung_loss" not in trial.user_attrs:
+                trial.set_user_attr("first_rung_loss", tried[candidate].loss)
 
     def tell(self, tried: Mapping[Candidate, Tried]) -> None:
         for candidate, trial in self.trials.items():
