@@ -98,7 +98,9 @@ class Evaluator:
         self, items: Sequence[Item], config: AimConfig, most: dict[Item, int], notes_all: bool
     ) -> list[Answer]:
         inputs = self.features.batch(items, config.encoding)
-        stop = Stop(inputs["input_ids"].shape[1], self.ends, [*map(self.lengths.least, items)], [most[item] for item in items])
+        stop = Stop(
+            inputs["input_ids"].shape[1], self.ends, [*map(self.lengths.least, items)], [most[item] for item in items]
+        )
         steps: list[tuple[Tensor, Tensor]] = []
 
         def note_alternatives(_: Tensor, logits: Tensor) -> Tensor:

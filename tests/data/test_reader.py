@@ -12,9 +12,9 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from aim_tune.data import read_slice
 from aim_tune.data.files import json_rows
