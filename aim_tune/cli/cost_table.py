@@ -23,7 +23,7 @@ _ROWS = {
     "llm_tflops": "LLM TFLOPs *",
     "roofline_ms": "Roofline prefill, ms *",
 }
-_UNCHANGED = ("vision_ms", "weights_gb", "vision_tflops")
+_UNCHANGED = ("weights_gb",)
 _OVERHEADS = ("merge_ms", "rank_ms")
 
 
@@ -53,7 +53,7 @@ def _predictions(report: Mapping[str, Any]) -> Table:
     table.add_column("Bound by")
     for key, label in _ROWS.items():
         before, gains = report["baseline"][key], ["", ""]
-        if key not in _UNCHANGED + _OVERHEADS:
+        if key not in _UNCHANGED + _OVERHEADS and before:
             gains = [
                 f"{before / after:.{1 if before < 100 * after else 0}f}×"
                 for after in (report[key], report["least"][key])
