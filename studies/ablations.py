@@ -24,12 +24,14 @@ class Ablation:
     def __init__(self, arguments: argparse.Namespace, workload: str) -> None:
         self.subject, self.measurements = open_workload(arguments, SMALL, workload)
         self.places, self.groups = range(len(self.subject.data.items)), groups_of(self.subject.data.items)
-        self.costing = costing_of(self.subject, other_views=True)
+        self.costing = costing_of(self.subject)
 
     def table(self, title: str, settings: Sequence[AimConfig], variant: str | None = None) -> None:
         """Each setting against the first, and then the first with `variant`."""
-        view = self.subject.unreduced
-        configs = [replace(each, frames=each.frames or view.frames, image_size=view.image_size) for each in settings]
+        unreduced = self.subject.unreduced
+        configs = [
+            replace(each, frames=each.frames or unreduced.frames, image_size=unreduced.image_size) for each in settings
+        ]
         outcomes = [Outcome(*each.T) for each in self.measurements.outcomes(self.places, configs)]
         rows = list(zip(map(str, configs), configs, outcomes, strict=True))
         if variant:
@@ -37,7 +39,7 @@ class Ablation:
         print(f"\n{title}, on {len(self.places)} items\n")
         print("| Setting | FLOPs | Accuracy | Change, 95% interval | Expected accuracy |\n|---|---|---|---|---|")
         for name, config, own in rows:
-            share = self.costing.cost(config).llm_tflops / self.costing.cost(view).llm_tflops
+            share = self.costing.cost(config).llm_tflops / self.costing.cost(unreduced).llm_tflops
             change = interval_text(paired_interval(own.score - outcomes[0].score, self.groups))
             cells = (name, f"{share:.2f}", f"{100 * np.mean(own.score):.1f}", change, f"{100 * np.mean(own.right):.1f}")
             print(f"| {' | '.join(cells)} |", flush=True)

@@ -43,6 +43,7 @@ def main() -> None:
     pairs += [("floor", at_cost_of(config, 0.25), config) for config in asked[1:]]
     merges = [AimConfig(ratio, image_size=512) for ratio in (0.25, 0.125)]
     pairs += [("size weights", replace(config, weighted=True), config) for config in merges]
+    pairs += [("Ward's merge", replace(config, merge="ward"), config) for config in merges]
     configs = list(dict.fromkeys(config for _, *pair in pairs for config in pair))
     outcomes = {c: Outcome(*each.T) for c, each in zip(configs, measurements.outcomes(places, configs), strict=True)}
     print("Measured: the knob, the setting, its share of the FLOPs, and the change from the setting without the knob")

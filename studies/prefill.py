@@ -144,6 +144,7 @@ def report(name: str, load: Workload) -> None:
     }
     if load.repeats > 1:
         runs["identity"] = partial(bench.prefill, AimConfig())
+        runs["aim, Ward"] = partial(bench.prefill, replace(config, merge="ward"))
     if load.masking:
         runs["masking"] = partial(bench.masked, config)
     caches: dict[str, Any] = {}

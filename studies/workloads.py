@@ -14,6 +14,7 @@ from aim_tune.evaluate.outcomes import Outcome
 from aim_tune.evaluate.subject import Subject
 from aim_tune.model_files import read_model
 from aim_tune.results.costing import Costing
+from aim_tune.search.preprocessings import preprocessings_of
 from analytic.cost import Deployment
 from analytic.devices import find_device
 from studies.variants import VARIANTS
@@ -38,7 +39,7 @@ class Workload:
 
 
 WORKLOADS = {
-    "photos": Workload("photos", AimConfig(image_size=512), "{question} Answer yes or no.", "exist"),
+    "photos": Workload("photos", AimConfig(image_size=512), "{question}\nAnswer yes or no.", "exist"),
     "receipts": Workload("receipts", AimConfig(image_size=1024)),
     "clips": Workload("clips", AimConfig(frames=4, image_size=512)),
 }
@@ -79,5 +80,6 @@ def _cache(path: Path) -> MeasurementCache:
 
 
 def costing_of(subject: Subject) -> Costing:
-    requests = {subject.unreduced: subject.requests(subject.unreduced)}
-    return Costing.of(subject.files.shape, Deployment(find_device("a100")), "mean", requests)
+    return Costing.of(
+        subject.files.shape, Deployment(find_device("a100")), "mean", preprocessings_of(subject, False, None)
+    )
