@@ -139,9 +139,9 @@ def test_it_refuses_another_release_of_transformers(exported, tmp_path):
 def test_a_model_that_changed_after_tuning_is_not_exported(run_of, tmp_path, command):
     model = save_checkpoint("llava", tmp_path / "model")
     run = run_of(model, ratio=0.5, target="vllm")
-    save_checkpoint("llava", model)
+    (weights := model / "model.safetensors").write_bytes(weights.read_bytes()[:-4] + b"fine")
     code, _, errors = command("export", run)
-    assert (code, "changed since it was tuned" in errors) == (2, True)
+    assert (code, "has moved or changed" in errors) == (2, True)
 
 
 @pytest.mark.real_model
