@@ -15,6 +15,7 @@ from aim_tune.data import Media, frame_indices, load_frames_at, load_image
 from aim_tune.data.image import probe_images
 from aim_tune.data.video import probe_video
 from analytic.errors import InputError
+from analytic.families import scaling_family
 from analytic.geometry import shrunk
 
 Messages = Sequence[Mapping[str, Any]]
@@ -23,9 +24,6 @@ Messages = Sequence[Mapping[str, Any]]
 VIDEO_FRAMES = 32
 FRAMES_AS_IMAGES = 8
 
-# Their first step is to scale an image to a fixed size, whatever else is in the prompt.
-_SCALE_FIRST = ("Idefics3", "SmolVLM", "CLIP", "Siglip", "Gemma3")
-
 
 def prepare(processor: Any, messages: Messages, config: AimConfig) -> Any:
     """The inputs for `model.generate` that the tuner would give it, for one conversation in chat format.
@@ -33,8 +31,14 @@ def prepare(processor: Any, messages: Messages, config: AimConfig) -> Any:
     An image is a path, bytes or a PIL image, and a video is a path or bytes. A PDF or TIFF file gives an image for
     each of its pages. URLs are not fetched.
     """
+    loaded, options = load_media(processor, messages, config)
+    return chat(processor, loaded, tokenize=True, return_dict=True, return_tensors="pt", processor_kwargs=options)
+
+
+def load_media(processor: Any, messages: Messages, config: AimConfig) -> tuple[Messages, dict[str, Any]]:
+    """The messages with their pixels in them, and the options that keep the processor from sizing them again."""
     options: dict[str, Any] = {}
-    sizing = _Sizing(processor.image_processor, config.image_size)
+    sizing = Sizing(processor.image_processor, config.image_size)
     clips: list[VideoMetadata] = []
 
     def parts(part: Mapping[str, Any]) -> list[Mapping[str, Any]]:
@@ -51,7 +55,7 @@ def prepare(processor: Any, messages: Messages, config: AimConfig) -> Any:
         indices = sampled_frames(processor, video, config.frames)
         if not takes_video(processor):
             return [{"type": "image", "image": frame} for frame in load_frames_at(video, indices, sizing.fit).frames]
-        clip = load_frames_at(video, indices, partial(_shrink, image_size=config.image_size))
+        clip = load_frames_at(video, indices, partial(shrink, image_size=config.image_size))
         clips.append(VideoMetadata(video.frame_count, clip.fps, duration=clip.duration, frames_indices=clip.indices))
         return [{"type": "video", "video": np.stack([np.asarray(frame) for frame in clip.frames])}]
 
@@ -64,14 +68,18 @@ def prepare(processor: Any, messages: Messages, config: AimConfig) -> Any:
         options["images_kwargs"] = {"do_resize": False}
     if clips:
         options |= {"video_metadata": clips, "do_sample_frames": False}
-    return chat(processor, loaded, tokenize=True, return_dict=True, return_tensors="pt", processor_kwargs=options)
+    return loaded, options
 
 
 def chat(processor: Any, messages: Messages, **options: Any) -> Any:
-    """Apply the chat template, asking for an answer at once where the model would otherwise think first."""
-    if "enable_thinking" in str(processor.chat_template):
-        options["enable_thinking"] = False
-    return processor.apply_chat_template(list(messages), add_generation_prompt=True, **options)
+    return processor.apply_chat_template(
+        list(messages), add_generation_prompt=True, **options, **no_thinking(processor)
+    )
+
+
+def no_thinking(processor: Any) -> dict[str, bool]:
+    """The chat template's option that asks for an answer at once, where the model would otherwise think first."""
+    return {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
 
 
 def takes_video(processor: Any) -> bool:
@@ -90,7 +98,7 @@ def sampled_frames(processor: Any, video: Media, frames: int | None) -> list[int
     return sorted({int(index) for index in sampler.sample_frames(metadata)})
 
 
-class _Sizing:
+class Sizing:
     """Brings each image to its final size as it is read, so that a prompt's originals are never held together.
 
     Where the processor would begin by scaling, its own code does that here, which gives the same pixels.
@@ -98,16 +106,17 @@ class _Sizing:
 
     def __init__(self, image_processor: Any, image_size: int | None) -> None:
         self._processor, self._image_size = image_processor, image_size
-        family = type(image_processor).__name__.partition("ImageProcessor")[0]
+        family = scaling_family(image_processor)
         crops_original = getattr(image_processor, "do_pan_and_scan", False)
-        self.scales_first = family in _SCALE_FIRST and image_processor.do_resize and not crops_original
+        self.scales_first = family is not None and image_processor.do_resize and not crops_original
+        self.own_size = family is not None and family.own_size
 
     def fit(self, image: Image.Image) -> Image.Image:
         size = self._processor.size
-        if self._image_size and hasattr(self._processor, "max_image_size"):
-            size = SizeDict(longest_edge=self._image_size)  # Idefics3 scales to its longest edge, up as well as down
+        if self._image_size and self.own_size:
+            size = SizeDict(longest_edge=self._image_size)
         else:
-            image = _shrink(image, self._image_size)
+            image = shrink(image, self._image_size)
         if not self.scales_first:
             return image
         pixels = self._processor.process_image(image, do_convert_rgb=True)  # (channels, height, width)
@@ -115,7 +124,7 @@ class _Sizing:
         return Image.fromarray(np.asarray(scaled).transpose(1, 2, 0))
 
 
-def _shrink(image: Image.Image, image_size: int | None) -> Image.Image:
+def shrink(image: Image.Image, image_size: int | None) -> Image.Image:
     size = shrunk(*image.size, image_size)
     return image if size == image.size else image.resize(size, Image.Resampling.BICUBIC)
 

@@ -13,7 +13,7 @@ from typing import Any
 from aim_tune.files import possible_places
 from analytic.configs import shape_from
 from analytic.errors import InputError
-from analytic.presets import PRESETS
+from analytic.presets import PRESETS, Preset
 from analytic.shapes import ModelShape
 
 _SETTINGS = ("config.json", "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
@@ -22,11 +22,8 @@ _LOADED_FILES = (
     *("*.safetensors", "*.index.json", "pytorch_model*.bin", "generation_config.json", "chat_template.*"),
     *("tokenizer*", "vocab.*", "merges.txt", "special_tokens_map.json", "added_tokens.json"),
 )
+_TEMPLATES = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
 _CHOICES = f"Give a Hub id such as HuggingFaceTB/SmolVLM-256M-Instruct, a model's folder, {' or '.join(PRESETS)}."
-
-
-class NoTokenizerError(InputError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -40,6 +37,7 @@ class ModelFiles:
     """Where a model that is not from the Hub lies."""
     has_processor: bool = True
     """False where preprocessing had to be taken from transformers' defaults."""
+    preset: Preset | None = None
 
     @cached_property
     def revision(self) -> str | None:
@@ -50,7 +48,7 @@ class ModelFiles:
 def read_model(name: str) -> ModelFiles:
     """Read a preset, a folder (or the `config.json` in it), or a Hub id."""
     if preset := PRESETS.get(name.strip().lower()):
-        return ModelFiles(preset.shape, preset.hub_id, None)
+        return ModelFiles(preset.shape, preset.hub_id, None, preset=preset)
     path = Path(name).expanduser()
     if path.is_file() and path.name == "config.json":
         path = path.parent
@@ -82,27 +80,27 @@ def tuned_model(source: str, revision: str | None, run_folder: Path, moved_to: s
     )
 
 
-def count_tokens(model: ModelFiles, texts: Sequence[str]) -> list[int]:
-    """The tokens of each text by the model's own tokenizer, without a chat template."""
+def question_tokens(model: ModelFiles, questions: Sequence[str]) -> list[int] | None:
+    """The tokens of each question in the chat template, with roles and any system prompt. None with no tokenizer."""
     from tokenizers import Tokenizer
 
-    path = (model.folder or _download(model.source, model.commit, ["tokenizer.json"])) / "tokenizer.json"
-    if not path.is_file():
-        raise NoTokenizerError(f"{model.source} has no tokenizer.json to count text with. Give `text_tokens`.")
-    tokenizer = Tokenizer.from_file(str(path))
+    folder = model.folder or _download(model.source, model.commit, ["tokenizer.json", *_TEMPLATES])
+    if not (folder / "tokenizer.json").is_file():
+        return None
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    return [len(encoding.ids) for encoding in tokenizer.encode_batch(list(texts), add_special_tokens=False)]
+    # The template is counted around a real word, since its last space joins the question's first token.
+    texts = [_in_template("What", folder, model.source), "What", *questions]
+    whole, word, *counts = (len(each.ids) for each in tokenizer.encode_batch(texts, add_special_tokens=False))
+    return [whole - word + count for count in counts]
 
 
-def template_tokens(model: ModelFiles) -> int:
-    """The tokens that the chat template puts around one question: roles, and any system prompt."""
+def _in_template(question: str, folder: Path, name: str) -> str:
     from jinja2 import TemplateError
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-    names = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
-    folder = model.folder or _download(model.source, model.commit, names)
-    plain, legacy, tokenizer = (folder / name for name in names)
+    plain, legacy, tokenizer = (folder / file for file in _TEMPLATES)
     settings = _read_json(tokenizer) | _read_json(legacy)
     template = plain.read_text(encoding="utf-8") if plain.is_file() else settings.get("chat_template") or ""
     try:
@@ -110,18 +108,13 @@ def template_tokens(model: ModelFiles) -> int:
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         # transformers adds this tag to mark the assistant's text, of which there is none here.
-        text = jinja.from_string(re.sub(r"{%-?\s*(end)?generation\s*-?%}", "", template)).render(
-            messages=[{"role": "user", "content": [{"type": "text", "text": "What"}]}],
+        return jinja.from_string(re.sub(r"{%-?\s*(end)?generation\s*-?%}", "", template)).render(
+            messages=[{"role": "user", "content": [{"type": "text", "text": question}]}],
             add_generation_prompt=True,
             bos_token=settings.get("bos_token") if isinstance(settings.get("bos_token"), str) else "",
         )
     except (TemplateError, TypeError) as error:
-        raise InputError(
-            f"The chat template of {model.source} cannot be read ({error}). Give `text_tokens`."
-        ) from error
-    # Around a real word, since a template's last space joins the question's first token.
-    whole, word = count_tokens(model, [text, "What"])
-    return whole - word
+        raise InputError(f"The chat template of {name} cannot be read ({error}). Give `text_tokens`.") from error
 
 
 def _download(hub_id: str, revision: str | None, names: Sequence[str]) -> Path:

@@ -1,6 +1,31 @@
-"""Text from outside, made safe to print."""
+"""Text from outside, made safe to print, and the terminal's tables that show it."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.table import Table
 
 
 def printable(text: str) -> str:
     """A model's output, a server's reply or a file's name must not drive the terminal."""
     return "".join(char if char.isprintable() else " " for char in text)
+
+
+def plain_console() -> Console:
+    """Users' text is never read as markup, and piped tables are not folded."""
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 160
+    return console
+
+
+def table_of(rows: Sequence[Sequence[str]], left: int = 1) -> Table:
+    """The first row is the header. The first `left` columns hold words, and the others numbers."""
+    table = Table(box=None, pad_edge=False)
+    for place, header in enumerate(rows[0]):
+        # Long headers take two lines, so that the columns stay narrow.
+        text = header.replace(" ", "\n", 1) if place >= left else header
+        table.add_column(text, justify="left" if place < left else "right", no_wrap=place >= left)
+    for row in rows[1:]:
+        table.add_row(*map(printable, row))
+    return table

@@ -12,7 +12,7 @@ from aim_tune.results.budget import DEFAULT_FRACTION, Budget
 from aim_tune.results.result import Comparison, Result
 from aim_tune.search.plan import Plan
 from analytic.errors import InputError
-from analytic.presets import PRESETS
+from analytic.presets import DEFAULT_PRESET, PRESETS
 from analytic.steps.preprocess import Preprocessing
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def tune(
     **options: Any,
 ) -> Result:
     """Find the best setting within `budget`. `options` are the fields of the groups in `aim_tune.options`, and those
-    of `AimConfig`: its frames and image size define the unreduced model, and any other pins that value.
+    of `AimConfig`: its frames and image size define the unreduced model, and any other fixes that value.
 
     With no `model`, or a preset and no `data`, it plans from the paper's published scores. `out` is the run folder, or
     a function that makes its path from a name unique to the call; without it nothing is written and nothing resumes.
@@ -47,7 +47,7 @@ def tune(
     fixed = AimConfig.fixed_values(serving.target, **options)
     plan = Plan(budget, serving.deployment(), serving.statistic, fixed, search, text_tokens, sample.seed)
 
-    preset = "llava-ov-7b" if model is None else str(model).strip().lower()
+    preset = DEFAULT_PRESET if model is None else str(model).strip().lower()
     if preset in PRESETS and data is None:
         if unreduced not in (AimConfig(), AimConfig(frames=PRESETS[preset].paper_frames)):
             raise InputError("The published scores hold only for the paper's frames and image size. Give your `model`.")
@@ -64,7 +64,7 @@ def tune(
     subject = _subject(model, data, unreduced, sample, generation)
 
     from aim_tune.report.run_files import write_run
-    from aim_tune.search.measured import run_search
+    from aim_tune.search.run import run_search
 
     def folder_for(name: str) -> Path | None:
         return out(name) if callable(out) else None if out is None else Path(out)

@@ -12,7 +12,7 @@ from analytic.errors import InputError, one_of
 from analytic.request import Request
 from analytic.schedule import Setting
 from analytic.shapes import ModelShape
-from analytic.sweep import Columns, Sweep
+from analytic.sweep import CostColumns, Sweep
 
 STATISTICS = ("mean", "p95")
 
@@ -51,7 +51,7 @@ def predict(
     settings: Sequence[Setting],
     deployment: Deployment,
     statistic: str = "mean",
-) -> Columns:
+) -> CostColumns:
     """The numeric fields of `Cost`, each with one value for each setting, as a statistic over `requests`."""
     statistic = one_of("statistic", statistic, STATISTICS)
     _check(requests, settings, deployment)

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import tomllib
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from platformdirs import user_data_path
 from analytic.errors import InputError
 from analytic.hardware import Device
 
-Stored = TypeVar("Stored")
+DeviceFile = TypeVar("DeviceFile")
 
 _REQUIRED = ("peak_tflops", "bandwidth_gbs", "memory_gb")
 _MAY_BE_ZERO = {
@@ -52,13 +52,6 @@ def saved_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted(devices_folder().glob("*")) if path.suffix in (".json", ".toml")}
 
 
-def save_device(device: Device, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_text(json.dumps(asdict(device), indent=2) + "\n")
-    partial.replace(path)
-
-
 def read_device_file(path: Path) -> Device | Description:
     if not path.is_file():
         raise InputError(f"The device file {path} does not exist.")
@@ -82,7 +75,7 @@ def read_device_file(path: Path) -> Device | Description:
     return _checked(Description, values, path)
 
 
-def _checked(kind: type[Stored], values: dict[str, Any], path: Path) -> Stored:
+def _checked(kind: type[DeviceFile], values: dict[str, Any], path: Path) -> DeviceFile:
     from pydantic import TypeAdapter, ValidationError
 
     adapter = TypeAdapter(kind)

@@ -11,8 +11,6 @@ from analytic.device_files import Description, read_device_file, saved_files
 from analytic.errors import InputError
 from analytic.hardware import AttentionFit, Device, EagerFit, MatmulFit
 
-__all__ = ["DATASHEETS", "Device", "find_device", "known_devices"]
-
 
 @dataclass(frozen=True)
 class Datasheet:

@@ -33,7 +33,7 @@ def cache_bytes(decoder: Decoder, kind: LayerKind, tokens: Amount) -> Amount:
 
 
 def peak_cache_bytes(decoder: Decoder, kind: LayerKind, tokens: Amount, deployment: Deployment) -> Amount:
-    """The same by the end of the answer. After prefill, a window in transformers is a view of the whole prompt."""
+    """The same by the end of the answer. After prefill, a window in transformers keeps the whole prompt alive."""
     if deployment.eager and kind.attention == "sliding":
         kind = kind._replace(attention="full")
     return cache_bytes(decoder, kind, tokens + deployment.answer_tokens)

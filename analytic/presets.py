@@ -30,6 +30,7 @@ class Preset:
         return Visual(384, 384, frames)
 
 
+DEFAULT_PRESET = "llava-ov-7b"
 PRESETS = {
     "llava-ov-7b": Preset(
         hub_id="llava-hf/llava-onevision-qwen2-7b-ov-hf",

@@ -13,7 +13,7 @@ from analytic.kernels import Amount
 from analytic.llm import delta_rule_flops
 from analytic.shapes import Decoder, LayerKind
 
-Operation = tuple[Amount, Amount]
+FlopsAndTraffic = tuple[Amount, Amount]
 """FLOPs, and 16-bit elements moved."""
 
 
@@ -27,7 +27,7 @@ def head_roofline(decoder: Decoder, device: Device) -> tuple[Amount, Amount]:
     return _total([(weights, weights + decoder.hidden + decoder.vocab)], device)
 
 
-def _layer_operations(decoder: Decoder, kind: LayerKind, n: Amount) -> Iterator[Operation]:
+def _layer_operations(decoder: Decoder, kind: LayerKind, n: Amount) -> Iterator[FlopsAndTraffic]:
     for linear in decoder.linears(kind):
         weights, rows = linear.inputs * linear.outputs, n * linear.active
         yield 2 * rows * weights, weights * np.minimum(linear.copies, rows) + rows * (linear.inputs + linear.outputs)
@@ -44,7 +44,7 @@ def _layer_operations(decoder: Decoder, kind: LayerKind, n: Amount) -> Iterator[
     yield 2 * values, 3 * values  # the activation, which LLM-Viewer sizes by the hidden width and not the MLP's
 
 
-def _total(operations: Iterable[Operation], device: Device) -> tuple[Amount, Amount]:
+def _total(operations: Iterable[FlopsAndTraffic], device: Device) -> tuple[Amount, Amount]:
     tflops = ms = 0.0
     for flops, elements in operations:
         tflops += flops / 1e12

@@ -18,7 +18,7 @@ from analytic.schedule import Setting
 from analytic.shapes import LayerKind, ModelShape
 from analytic.steps.step import Counts, Tally
 
-Columns = dict[str, NDArray[np.float64]]
+CostColumns = dict[str, NDArray[np.float64]]
 
 
 class Sweep:
@@ -51,7 +51,7 @@ class Sweep:
             step.add_to(tally)
         return tally
 
-    def cost(self, request: Request) -> Columns:
+    def cost(self, request: Request) -> CostColumns:
         shape, deployment, decoder, device = self.shape, self.deployment, self.shape.decoder, self.deployment.device
         tally = self.tally(request)
         tokens = tally.visual + request.text_tokens

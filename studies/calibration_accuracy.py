@@ -1,4 +1,4 @@
-"""Predictions for a calibrated machine beside a stopwatch, on real models that calibration never saw.
+"""Predictions for a calibrated machine beside measured times, on real models that calibration never saw.
 
 aim-tune calibrate
 python -m studies.calibration_accuracy record timings.jsonl HuggingFaceTB/SmolVLM-256M-Instruct

@@ -26,7 +26,7 @@ import pyarrow.parquet as pq
 import typer
 from PIL import Image
 
-from aim_tune.data import Item, load_frames, read_slice
+from aim_tune.data import Item, frame_indices, load_frames_at, read_slice
 from aim_tune.data.video import probe_video
 
 ROWS, IMAGES, DRAWN, FRAMES = 100_000, 500, 200, 32
@@ -98,7 +98,8 @@ def draw(path: Path) -> None:
 
 def sample(path: Path) -> None:
     media = probe_video(path, path.name)
-    assert (media.frame_count, len(load_frames(media, FRAMES).frames)) == (VIDEO_FPS * VIDEO_SECONDS, FRAMES)
+    clip = load_frames_at(media, frame_indices(media, FRAMES))
+    assert (media.frame_count, len(clip.frames)) == (VIDEO_FPS * VIDEO_SECONDS, FRAMES)
 
 
 def peak_mb() -> float:

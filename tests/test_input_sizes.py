@@ -59,14 +59,14 @@ def test_a_prompts_originals_are_not_held_together(checkpoint, monkeypatch, fami
 
 
 def test_a_videos_frames_are_not_held_together_at_full_size(checkpoint, monkeypatch):
-    originals, held, shrink = [], [], inputs._shrink
+    originals, held, shrink = [], [], inputs.shrink
 
     def counted(frame, image_size):
         held.append(sum(original() is not None for original in originals))
         originals.append(weakref.ref(frame))
         return shrink(frame, image_size)
 
-    monkeypatch.setattr(inputs, "_shrink", counted)
+    monkeypatch.setattr(inputs, "shrink", counted)
     processor = AutoProcessor.from_pretrained(checkpoint("qwen2_vl"))
     prepare(processor, asking("video", noise_video(0)), AimConfig(image_size=16, frames=6))
     assert held == [0] * 6

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from aim_tune.model_files import count_tokens, read_model, template_tokens
+from aim_tune.model_files import question_tokens, read_model
 from analytic.errors import InputError
 from analytic.presets import PRESETS
 from tests.tiny import CONFIGS
@@ -55,8 +55,7 @@ def test_text_and_its_template_are_counted_without_truncation(folder):
     template = "{% for m in messages %}{{ m.role }} said {{ m.content[0].text }}{% endfor %} bot says"
     template += " {% generation %}x{% endgeneration %}"
     (folder / "chat_template.jinja").write_text(template)
-    assert count_tokens(read_model(str(folder)), ["one two three", ""]) == [3, 0]
-    assert template_tokens(read_model(str(folder))) == 5
+    assert question_tokens(read_model(str(folder)), ["one two three", ""]) == [5 + 3, 5]
 
 
 @pytest.mark.parametrize("name", ["", "llava", "./no/such/folder", "/no/such", "a/b/c"])
@@ -84,4 +83,4 @@ def test_a_hub_model_is_pinned_and_counts_text_as_its_processor_does():
     ids = AutoProcessor.from_pretrained(files.source).apply_chat_template(
         messages, add_generation_prompt=True, tokenize=True
     )
-    assert template_tokens(files) + count_tokens(files, [question])[0] == len(ids[0])
+    assert question_tokens(files, [question]) == [len(ids[0])]

@@ -8,14 +8,14 @@ from typer import Option
 
 from aim_tune.cli import options
 from aim_tune.cli.devices import LOCAL
-from aim_tune.cli.workload import Sizes, Workload, from_flags, from_slice
+from aim_tune.cli.workload import Workload, from_flags, from_slice
 from aim_tune.config import AimConfig
 from aim_tune.model_files import ModelFiles, read_model
 from aim_tune.options import Serving
 from analytic.cost import STATISTICS, Deployment, bounds_of, cost_of, least_cost, typical_request
 from analytic.device_files import saved_files
 from analytic.errors import InputError
-from analytic.presets import PRESETS
+from analytic.presets import DEFAULT_PRESET
 
 FrameTokens = Annotated[
     int | None,
@@ -31,12 +31,12 @@ def cost(
     *,
     model: options.Model = None,
     data: options.Data = None,
-    sample: options.Sample,
+    sample: options.SampleFlags,
     text_tokens: options.TextTokens = None,
     frame_tokens: FrameTokens = None,
-    setting: options.Setting,
-    where: options.Serving,
-    reading: options.Reading,
+    setting: options.SettingFlags,
+    where: options.ServingFlags,
+    reading: options.ReadingFlags,
     measure: Measure = False,
     as_json: options.Json = False,
 ) -> None:
@@ -44,12 +44,14 @@ def cost(
     if measure and LOCAL in saved_files():
         where.setdefault("device", LOCAL)
     config, serving = AimConfig(**setting), Serving(**where)
-    deployment, name = serving.deployment(), "llava-ov-7b" if model is None else model
-    files, preset = read_model(name), PRESETS.get(name.strip().lower())
-    sizes = Sizes(config.frames, config.image_size, text_tokens, frame_tokens)
-    items = options.slice_from(data, sample, reading)
-    workload = from_flags(files, preset, sizes) if items is None else from_slice(files, preset, sizes, items)
-
+    deployment, name = serving.deployment(), DEFAULT_PRESET if model is None else model
+    files, items = read_model(name), options.slice_from(data, sample, reading)
+    if items is None:
+        workload = from_flags(files, config, text_tokens, frame_tokens)
+    elif frame_tokens:
+        raise InputError("--frame-tokens stands in for real media, so it cannot go with --data.")
+    else:
+        workload = from_slice(files, config, text_tokens, items)
     report = {"model": name, **_predictions(files, workload, config, deployment, serving.statistic)}
     report["measured"] = _measurements(files, workload, config, deployment, serving.statistic) if measure else None
     if measure and not deployment.device.basis.startswith("calibrated"):
@@ -107,8 +109,7 @@ def _cautions(
     longest = max(request.tokens for request in workload.requests)
     if (context := shape.decoder.context_tokens) and longest > context:
         notes.append(f"Before merging, a prompt has {longest:,} tokens, past the model's context of {context:,}.")
-    if config.l1 is not None and config.l1 >= shape.layers:
-        notes.append(f"The model has {shape.layers} layers, so l1 = {config.l1} prunes nothing.")
+    notes += [note for step in config.steps() for note in step.cautions(config, shape)]
     if shape.tower and not files.has_processor:
         notes.append("The model has no processor settings, so its preprocessing is taken to be the family's default.")
     if min(deployment.weight_bits, shape.weight_bits) < 16:

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
+from rich.table import Table
 from typer import Argument
 
 from aim_tune.cli import options
-from aim_tune.text import printable
+from aim_tune.text import plain_console, printable
 
 if TYPE_CHECKING:
     from aim_tune.data import Item, Media, Slice
@@ -19,8 +20,8 @@ _SHOWN_CHARACTERS = 2000
 
 def data(
     source: Annotated[str, Argument(metavar="FILE", help="A file, a folder or a Hub dataset.")],
-    sample: options.Sample,
-    reading: options.Reading,
+    sample: options.SampleFlags,
+    reading: options.ReadingFlags,
     as_json: options.Json = False,
 ) -> None:
     """Check a validation slice, and show how it is read. Needs no model."""
@@ -74,10 +75,7 @@ def _turns(item: "Item") -> list[tuple[str, str]]:
 
 
 def _show(checked: "Slice") -> None:
-    from rich.console import Console
-    from rich.table import Table
-
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = plain_console()
 
     def grid(rows: Iterable[tuple[str, str]]) -> None:
         table = Table.grid(padding=(0, 2))

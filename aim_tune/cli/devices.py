@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Annotated
 
 from rich.console import Console
-from rich.table import Column, Table
 from typer import Option
 
 from aim_tune.cli import options
-from analytic.device_files import devices_folder, save_device
+from aim_tune.files import write_whole
+from aim_tune.text import plain_console, table_of
+from analytic.device_files import devices_folder
 from analytic.devices import built_in_name, known_devices
 from analytic.errors import InputError
 
@@ -24,13 +25,11 @@ def devices(as_json: options.Json = False) -> None:
     if as_json:
         print(json.dumps({"devices": [asdict(device) for device in known]}))
         return
-    numbers = (Column(header, justify="right") for header in ("TFLOPS", "GB/s", "GB"))
-    table = Table(Column("Device", no_wrap=True), *numbers, "Efficiency", box=None, pad_edge=False)
+    rows = [("Device", "TFLOPS", "GB/s", "GB", "Efficiency")]
     for each in known:
-        table.add_row(
-            each.name, *(f"{n:g}" for n in (each.peak_tflops, each.bandwidth_gbs, each.memory_gb)), each.basis
-        )
-    console = Console(markup=False, emoji=False, highlight=False)
+        rows.append((each.name, f"{each.peak_tflops:g}", f"{each.bandwidth_gbs:g}", f"{each.memory_gb:g}", each.basis))
+    console, table = plain_console(), table_of(rows)
+    table.columns[-1].justify, table.columns[-1].no_wrap = "left", False
     console.print(table)
     console.print(
         "\nLimits are published (dense 16-bit), or measured for a calibrated device. To add a device, run "
@@ -61,7 +60,7 @@ def calibrate(
     with Progress(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Timing this machine", total=1)
         device, error = calibration.calibrate(name, seconds, lambda done: bar.update(task, completed=done))
-    save_device(device, path)
+    write_whole(path, json.dumps(asdict(device), indent=2) + "\n")
     if as_json:
         print(json.dumps({**asdict(device), "device": str(out or name), "path": str(path), "median_fit_error": error}))
         return

@@ -16,7 +16,7 @@ from aim_tune.options import Sample, Serving
 from analytic.errors import InputError
 from analytic.steps.preprocess import Preprocessing
 
-Config = Annotated[
+ConfigFile = Annotated[
     Path | None,
     Option(help="Start from an aim_config.json or a run folder. Flags override it.", rich_help_panel=options.SETTING),
 ]
@@ -26,11 +26,11 @@ def evaluate(
     *,
     model: options.Model = None,
     data: options.Data = None,
-    sample: options.Sample,
-    generation: options.Generation,
-    config: Config = None,
-    given: options.Setting,
-    reading: options.Reading,
+    sample: options.SampleFlags,
+    generation: options.GenerationFlags,
+    config: ConfigFile = None,
+    given: options.SettingFlags,
+    reading: options.ReadingFlags,
     target: Annotated[str, Option(help="Refuse a setting that this server cannot run.")] = Serving.target,
     out: Annotated[
         Path | None, Option(help="Also write the JSON to this new file.", rich_help_panel=options.OUTPUT)

@@ -90,11 +90,11 @@ def _facts(verdict: "Verdict") -> list[tuple[str, str]]:
         sum(getattr(count, name) for count in verdict.media_tokens) for name in ("measured", "predicted", "unreduced")
     )
     tokens = f"{measured:,} measured, {predicted:,} predicted, over {verdict.items} items"
-    tokens += f" ({unreduced:,} predicted without merging)" * (unreduced != predicted)
-    facts = [
-        ("Expected", f"{verdict.config}, on {verdict.target}"),
-        ("Media tokens", tokens + "; this server counts before reduction" * (verdict.target == "transformers")),
-    ]
+    if unreduced != predicted:
+        tokens += f" ({unreduced:,} predicted without merging)"
+    if verdict.target == "transformers":
+        tokens += "; this server counts before reduction"
+    facts = [("Expected", f"{verdict.config}, on {verdict.target}"), ("Media tokens", tokens)]
     if layers := verdict.layers:
         facts.append(("Layers", f"{' '.join(map(str, layers.measured))} visual tokens, measured on the first item"))
         same = layers.measured == layers.predicted
@@ -108,7 +108,8 @@ def _facts(verdict: "Verdict") -> list[tuple[str, str]]:
         facts.append(("Answers", "not compared: the run did not confirm this setting on its holdout"))
     if first := verdict.first_token:
         load = f"{first.requests} requests, {first.concurrency} at a time"
-        load += f"; {first.repeated_media} repeat media that the server may have cached" * bool(first.repeated_media)
+        if first.repeated_media:
+            load += f"; {first.repeated_media} repeat media that the server may have cached"
         facts.append(("First token", f"median {first.median_ms:,.0f} ms, p95 {first.p95_ms:,.0f} ms measured ({load})"))
         facts.append(("", f"{first.predicted_ms:,.1f} ms predicted for the model alone ({first.predicted_for})"))
         if first.budget_ms is not None:

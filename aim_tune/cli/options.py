@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
@@ -15,6 +15,7 @@ from aim_tune.config import AimConfig
 from aim_tune.results.budget import Budget
 from analytic.errors import InputError
 from analytic.parameter import Parameter
+from analytic.presets import PRESETS
 
 if TYPE_CHECKING:
     from aim_tune.data import Slice
@@ -38,7 +39,7 @@ _FLAGS["columns"] = "column"
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class FlagGroup:
     """A command's argument that is annotated with this gets the values of the flags that were given, by name."""
 
     parameters: list[Parameter]
@@ -46,17 +47,17 @@ class Group:
 
 
 Given = dict[str, Any]
-Sample = Annotated[Given, Group(library.Sample.parameters(), WORKLOAD)]
-Generation = Annotated[Given, Group(library.Generation.parameters(), WORKLOAD)]
-Reading = Annotated[Given, Group(_READING, "Reading the data")]
-Setting = Annotated[Given, Group(AimConfig.parameters(), SETTING)]
-Limits = Annotated[Given, Group(Budget.parameters(), BUDGET)]
-Serving = Annotated[Given, Group(library.Serving.parameters(), "Where it will serve")]
-Search = Annotated[Given, Group(library.Search.parameters(), "Search")]
+SampleFlags = Annotated[Given, FlagGroup(library.Sample.parameters(), WORKLOAD)]
+GenerationFlags = Annotated[Given, FlagGroup(library.Generation.parameters(), WORKLOAD)]
+ReadingFlags = Annotated[Given, FlagGroup(_READING, "Reading the data")]
+SettingFlags = Annotated[Given, FlagGroup(AimConfig.parameters(), SETTING)]
+BudgetFlags = Annotated[Given, FlagGroup(Budget.parameters(), BUDGET)]
+ServingFlags = Annotated[Given, FlagGroup(library.Serving.parameters(), "Where it will serve")]
+SearchFlags = Annotated[Given, FlagGroup(library.Search.parameters(), "Search")]
 
 Model = Annotated[
     str | None,
-    Option(help="Hub id, folder, or the preset llava-ov-7b or llava-1.5-7b.", rich_help_panel=WORKLOAD),
+    Option(help=f"Hub id, folder, or the preset {' or '.join(PRESETS)}.", rich_help_panel=WORKLOAD),
 ]
 Data = Annotated[str | None, Option(help="A file or folder of validation items.", rich_help_panel=WORKLOAD)]
 TextTokens = Annotated[int | None, Option(min=1, help="Text tokens in a request to cost.", rich_help_panel=WORKLOAD)]
@@ -77,11 +78,11 @@ def with_flags(message: str, known: Collection[str]) -> str:
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """The command as Typer needs it, with an argument for each flag of each group."""
-    groups: dict[str, Group] = {}
+    groups: dict[str, FlagGroup] = {}
     flat = []
     for argument in inspect.signature(command).parameters.values():
         *_, group = get_args(argument.annotation) or [None]
-        if isinstance(group, Group):
+        if isinstance(group, FlagGroup):
             groups[argument.name] = group
             flat += [_argument(parameter, group.panel) for parameter in group.parameters]
         else:
@@ -120,4 +121,6 @@ def slice_from(data: str | None, sample: Given, reading: Given) -> "Slice | None
         return None
     from aim_tune.data import read_slice
 
-    return read_slice(data, **vars(library.Sample(**sample)), **reading)
+    found = read_slice(data, **vars(library.Sample(**sample)), **reading)
+    flags = [flag(each.name) for each in _READING]
+    return replace(found, notes=tuple(with_flags(note, flags) for note in found.notes))

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from aim_tune.cli import options
 from aim_tune.files import write_whole
-from analytic.errors import InputError
+from analytic.errors import InputError, one_of
 
 if TYPE_CHECKING:
     from aim_tune.results.result import Result
@@ -31,9 +31,7 @@ def plot(
     from aim_tune.report.plot import draw_fronts, render
     from aim_tune.results.result import Result
 
-    axis = x and AXES.get(x.lower(), x.lower())
-    if axis and axis not in AXES.values():
-        raise InputError(f"--x must be one of {', '.join(AXES)}, not {x!r}.")
+    axis = x if not x or x in AXES.values() else AXES[one_of("x", x, list(AXES))]
     out = out / "aim-fronts.png" if out.is_dir() or not out.suffix else out
     if (kind := out.suffix[1:].lower()) not in KINDS:
         raise InputError(f"--out must end in .png, .svg or .pdf, not {out.suffix}.")

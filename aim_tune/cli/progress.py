@@ -28,7 +28,7 @@ def progress_display() -> Iterator[Callable[[str, int, int], None]]:
             bar.start()
         bar.update(task, completed=done)
         if bar.disable and (step != logged[0] or time.monotonic() - logged[1] > _LOG_EVERY_SECONDS):
-            console.print(step + f": {done} of {total} batches" * bool(done), highlight=False)
+            console.print(f"{step}: {done} of {total} batches" if done else step, highlight=False)
             logged = (step, time.monotonic())
 
     try:

@@ -23,14 +23,14 @@ def search(
     *,
     model: options.Model = None,
     data: options.Data = None,
-    sample: options.Sample,
-    generation: options.Generation,
+    sample: options.SampleFlags,
+    generation: options.GenerationFlags,
     text_tokens: options.TextTokens = None,
-    limits: options.Limits,
-    serving: options.Serving,
-    setting: options.Setting,
-    effort: options.Search,
-    reading: options.Reading,
+    limits: options.BudgetFlags,
+    serving: options.ServingFlags,
+    setting: options.SettingFlags,
+    effort: options.SearchFlags,
+    reading: options.ReadingFlags,
     out: options.Out = None,
     images: options.Images = True,
     as_json: options.Json = False,
@@ -38,7 +38,7 @@ def search(
     """Find how far a model's visual tokens can be cut within a budget, and what that loses.
 
     With no command it searches, chooses and writes a run folder. --frames and --image-size define the unreduced model,
-    and any other flag of a setting pins that value. With no --model it plans from the AIM paper's published scores.
+    and any other flag of a setting fixes that value. With no --model it plans from the AIM paper's published scores.
     """
     if command := context.invoked_subcommand:
         for each in context.command.params:
@@ -66,11 +66,11 @@ def search(
 def select(
     run: options.Run,
     *,
-    limits: options.Limits,
+    limits: options.BudgetFlags,
     keep_limits: Annotated[
         bool, Option(help="Keep the run's limits where you give no new one.", rich_help_panel=options.BUDGET)
     ] = True,
-    serving: options.Serving,
+    serving: options.ServingFlags,
     out: options.Out = None,
     images: options.Images = True,
     as_json: options.Json = False,

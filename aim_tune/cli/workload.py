@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from aim_tune.model_files import ModelFiles, NoTokenizerError, count_tokens, template_tokens
+from aim_tune.model_files import ModelFiles, question_tokens
 from analytic.errors import InputError
 from analytic.geometry import MAX_FRAMES, Visual, request_for
-from analytic.presets import Preset
 from analytic.request import Request
+from analytic.steps.preprocess import Preprocessing
 
 if TYPE_CHECKING:
     from aim_tune.data import Media, Slice
@@ -27,24 +27,15 @@ class Workload:
     notes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Sizes:
-    """The flags that shape a request. None is the default."""
-
-    frames: int | None
-    image_size: int | None
-    text_tokens: int | None
-    frame_tokens: int | None
-
-
-def from_flags(model: ModelFiles, preset: Preset | None, sizes: Sizes) -> Workload:
+def from_flags(model: ModelFiles, sizes: Preprocessing, text_tokens: int | None, frame_tokens: int | None) -> Workload:
     """One square image, or with `frames` one square video."""
-    text_tokens = sizes.text_tokens or (preset.paper_text_tokens if preset else TEXT_TOKENS)
+    preset = model.preset
+    text_tokens = text_tokens or (preset.paper_text_tokens if preset else TEXT_TOKENS)
     visuals, notes = [], []
-    if sizes.frame_tokens:
+    if frame_tokens:
         if (count := sizes.frames or 1) > MAX_FRAMES:
             raise InputError(f"--frames must be at most {MAX_FRAMES:,}, not {count:,}.")
-        request, what = Request((sizes.frame_tokens,) * count, text_tokens), f"{count} × {sizes.frame_tokens} features"
+        request, what = Request((frame_tokens,) * count, text_tokens), f"{count} × {frame_tokens} features"
         notes.append("With --frame-tokens there are no pixels, so the vision encoder is left out.")
     elif preset and (sizes.frames or not sizes.image_size):
         count = sizes.frames or preset.paper_frames
@@ -64,23 +55,21 @@ def from_flags(model: ModelFiles, preset: Preset | None, sizes: Sizes) -> Worklo
     return Workload([request], {request: visuals}, f"{what}: {tokens}", tuple(notes))
 
 
-def from_slice(model: ModelFiles, preset: Preset | None, sizes: Sizes, data: "Slice") -> Workload:
-    if sizes.frame_tokens:
-        raise InputError("--frame-tokens stands in for real media, so it cannot go with --data.")
+def from_slice(model: ModelFiles, sizes: Preprocessing, text_tokens: int | None, data: "Slice") -> Workload:
+    from aim_tune.data import visuals_of
+
+    preset, count = model.preset, len(data.items)
+    text_tokens = text_tokens or (preset.paper_text_tokens if preset else None)
+    texts = [text_tokens] * count if text_tokens else question_tokens(model, [item.question for item in data.items])
     notes: tuple[str, ...] = ()
-    texts = [sizes.text_tokens or (preset.paper_text_tokens if preset else TEXT_TOKENS)] * len(data.items)
-    if not sizes.text_tokens and not preset:
-        try:
-            around = template_tokens(model)
-            texts = [around + count for count in count_tokens(model, [item.question for item in data.items])]
-        except NoTokenizerError:
-            notes = (f"The model has no tokenizer.json, so each question counts {TEXT_TOKENS} tokens (--text-tokens).",)
+    if texts is None:
+        texts = [TEXT_TOKENS] * count
+        notes = (f"The model has no tokenizer.json, so each question counts {TEXT_TOKENS} tokens (--text-tokens).",)
     videos = {media for item in data.items for media in item.media if media.kind == "video"}
     frames = _frame_counts(model, videos, sizes.frames or (preset.paper_frames if preset else None))
-    visuals = [[Visual(each.width, each.height, frames.get(each)) for each in item.media] for item in data.items]
+    visuals = [visuals_of(item.media, frames.get) for item in data.items]
     requests = [request_for(model.shape, *item, sizes.image_size) for item in zip(visuals, texts, strict=True)]
     visual, text = sum(sum(each.frames) for each in requests), sum(each.text_tokens for each in requests)
-    count = len(requests)
     means = f"{visual / count:,.0f} visual and {text / count:,.0f} text tokens"
     description = f"{count:,} items of {data.name}, with a mean of {means}"
     return Workload(requests, dict(zip(requests, visuals, strict=True)), description, notes)

@@ -153,9 +153,9 @@ class Columns:
             for name in [n for n in _MEDIA_OF_LAST_RESORT if n in free and not (n == "url" and roles["messages"])][:1]:
                 roles[_MEDIA_OF_LAST_RESORT[name]] = [free[name]]
 
-        for family in (ANSWER_ROLES, MEDIA_ROLES, ("question", "messages")):
-            if any(self._chosen.get(role) for role in family):
-                roles.update({role: [] for role in family})
+        for alike in (ANSWER_ROLES, MEDIA_ROLES, ("question", "messages")):
+            if any(self._chosen.get(role) for role in alike):
+                roles.update({role: [] for role in alike})
         roles.update({role: [spelled[n] for n in chosen if n in spelled] for role, chosen in self._chosen.items()})
         if self._chosen.get("answer") == ():
             roles.update({role: [] for role in ANSWER_ROLES})

@@ -1,48 +1,55 @@
 """Images and the pages of documents, as a person looking at them would see them."""
 
 import io
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from aim_tune.data.limits import MAX_PAGES, MAX_PIXELS
 from aim_tune.data.media import Media, Source, as_file, content_digest, first_bytes, joint_digest
-from aim_tune.data.pages import is_pdf, pdf_page, pdf_page_count, tiff_pages
 from analytic.errors import InputError
 
 # Pillow opens more, but hands some (EPS) to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 _SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+PDF_DPI = 144
+"""Small print stays legible, and an A4 page is 1191 × 1684 pixels."""
+PDF_LONGEST_SIDE = 4096
+"""In pixels. Posters, and scans that claim a page of one point for each pixel, are drawn at a lower resolution."""
+
+_POINTS_PER_INCH = 72
+_PDFIUM_LOCK = threading.Lock()  # PDFium crashes when two threads call it, even for different files
+_PREVIEW_OR_MASK = 0b101  # bits of a TIFF image's NewSubfileType
 
 
 def probe_images(source: Source, name: str) -> tuple[Media, ...]:
     """Describe each page of a PDF or TIFF file, or the one image of any other file."""
-    if is_pdf(source):
-        count = pdf_page_count(source, name)
+    if _is_pdf(source):
+        with _opened_pdf(source, name) as document:
+            count = len(document)
     else:
         with _opened(source, name) as image:
-            count = len(tiff_pages(image)) if image.format == "TIFF" else 1
+            count = len(_tiff_pages(image)) if image.format == "TIFF" else 1
         if count == 1:
             return (probe_image(source, name),)
     if count > MAX_PAGES:
         raise InputError(f"{name} has more than the limit of {MAX_PAGES} pages; split it")
     file_digest = content_digest(source)
-    return tuple(_probe(source, f"{name}, page {page}", page, file_digest) for page in range(1, count + 1))
+    return tuple(probe_image(source, f"{name}, page {page}", page, file_digest) for page in range(1, count + 1))
 
 
-def probe_image(source: Source, name: str, page: int | None = None) -> Media:
+def probe_image(source: Source, name: str, page: int | None = None, file_digest: str = "") -> Media:
     """Describe an image, decoding it so that a damaged one is found before any model is loaded.
 
     Pages count from 1. Without one, a document is its first page.
     """
-    return _probe(source, name, page, content_digest(source))
-
-
-def _probe(source: Source, name: str, page: int | None, file_digest: str) -> Media:
+    file_digest = file_digest or content_digest(source)
     with _opened(source, name, page) as image:
         width, height = image.size
         if image.format in ("JPEG", "MPO"):
@@ -108,9 +115,9 @@ def _too_large(name: str) -> InputError:
 @contextmanager
 def _opened(source: Source, name: str, page: int | None = None) -> Iterator[Image.Image]:
     try:
-        with pdf_page(source, name, page or 1) if is_pdf(source) else _open(source) as image:
+        with _pdf_page(source, name, page or 1) if _is_pdf(source) else _open(source) as image:
             if page and image.format == "TIFF":
-                image.seek(tiff_pages(image, page)[page - 1])
+                image.seek(_tiff_pages(image, page)[page - 1])
             check_pixels(*image.size, name)
             yield image
     except InputError:
@@ -136,3 +143,44 @@ def _open(source: Source) -> Image.Image:
         formats = ("HEIF",)
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         return Image.open(as_file(source), formats=formats)
+
+
+def _is_pdf(source: Source) -> bool:
+    return first_bytes(source, 16).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"%PDF-")
+
+
+def _pdf_page(source: Source, name: str, page: int) -> Image.Image:
+    """A page, counted from 1, as a viewer shows it: on white, turned, and with its form fields filled in."""
+    with _opened_pdf(source, name) as document:
+        document.init_forms()
+        sheet = document[page - 1]
+        bitmap = sheet.render(scale=min(PDF_DPI / _POINTS_PER_INCH, PDF_LONGEST_SIDE / max(sheet.get_size())))
+        image = bitmap.to_pil().copy()
+        bitmap.close()
+    return image
+
+
+def _tiff_pages(image: Image.Image, most: int = MAX_PAGES + 1) -> list[int]:
+    """Which images of a TIFF file are its first pages. It may also hold thumbnails, masks and levels of zoom."""
+    pages: list[int] = []
+    for index, frame in enumerate(ImageSequence.Iterator(image)):
+        tags = frame.getexif()
+        is_preview = tags.get(ExifTags.Base.NewSubfileType, 0) & _PREVIEW_OR_MASK
+        if not is_preview and tags.get(ExifTags.Base.SubfileType) != 2:  # the older tag for a reduced copy
+            pages.append(index)
+        if len(pages) == most:
+            break
+    return pages or [0]
+
+
+@contextmanager
+def _opened_pdf(source: Source, name: str) -> Iterator[Any]:
+    try:  # transformers loads an export only if it has every library that is imported outside a `try`
+        import pypdfium2
+    except ImportError:
+        raise InputError("Reading a PDF file needs a library: pip install pypdfium2") from None
+    try:
+        with _PDFIUM_LOCK, pypdfium2.PdfDocument(source) as document:
+            yield document
+    except pypdfium2.PdfiumError as error:
+        raise InputError(f"{name} is damaged or needs a password: {error}") from None

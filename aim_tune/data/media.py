@@ -2,9 +2,12 @@
 
 import hashlib
 import io
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+
+from analytic.geometry import Visual
 
 Kind = Literal["image", "video"]
 Source = Path | bytes
@@ -54,9 +57,10 @@ class Media:
     file_digest: str = field(default="", compare=False)
     """Of the whole file: the same for every part of a video, and for every page of a document."""
 
-    def __post_init__(self) -> None:
-        if not self.file_digest:
-            object.__setattr__(self, "file_digest", self.digest)
+
+def visuals_of(media: Iterable[Media], count_frames: Callable[[Media], int | None]) -> list[Visual]:
+    """What costing needs to know of them. `count_frames` says how many frames of a video the model is shown."""
+    return [Visual(each.width, each.height, count_frames(each) if each.kind == "video" else None) for each in media]
 
 
 def kind_of(name: str) -> Kind | None:

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from aim_tune.data.scoring import boxes, dates, fields, numbers, options, phrases, prose, published, yes_no
-from aim_tune.data.scoring.kinds import kind_of, kind_of_output, label_text
+from aim_tune.data.scoring.kinds import kind_of_label, kind_of_output, label_text
 from aim_tune.data.scoring.task import Task
 from aim_tune.data.scoring.unwrap import statements, unwrap
 
@@ -78,7 +78,7 @@ CHOICE, YES_NO, PROSE = _BY_KIND["choice"], _BY_KIND["yes-no"], _BY_KIND["free-f
 
 def metric_for_label(name: str, label: str) -> Metric:
     """The metric of this name, or under "auto" the one for the label's kind."""
-    return _BY_KIND.get(name) or _of_kind(kind_of(label_text(label)), name)
+    return _BY_KIND.get(name) or _of_kind(kind_of_label(label_text(label)), name)
 
 
 def metric_for_output(name: str, output: str) -> Metric:

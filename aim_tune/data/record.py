@@ -3,7 +3,7 @@
 from math import inf
 from typing import Any, NamedTuple
 
-from aim_tune.data.cells import list_of, seconds_of, text_of
+from aim_tune.data.cells import labels_in, list_of, seconds_of, text_of
 from aim_tune.data.chat import (
     Parts,
     Turn,
@@ -18,7 +18,6 @@ from aim_tune.data.chat import (
 )
 from aim_tune.data.choices import Clue, Label, options_in_cells, options_in_question, read_label
 from aim_tune.data.columns import ANSWER_ROLES, MEDIA_ROLES, Layout
-from aim_tune.data.labels import labels_in
 from aim_tune.data.limits import MAX_MEDIA, MAX_PROMPT_CHARACTERS
 from aim_tune.data.media import Span
 from aim_tune.data.scoring.kinds import label_text
@@ -32,7 +31,7 @@ class Record(NamedTuple):
     id: str
     category: str
     turns: list[Turn]
-    """Up to the user's last, which has the hint and the template of --prompt in it."""
+    """Up to the user's last, which has the hint and the template of `prompt` in it."""
     question: str
     options: tuple[str, ...]
     lists_options: bool

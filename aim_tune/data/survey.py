@@ -11,7 +11,7 @@ from aim_tune.data.columns import Columns, plain_name
 from aim_tune.data.files.table import Table
 from aim_tune.data.locate import is_embedded
 from aim_tune.data.record import read_record
-from aim_tune.data.scoring.kinds import Tally, date_order
+from aim_tune.data.scoring.kinds import LabelKinds, date_order
 from analytic.errors import InputError
 
 _UNUSABLE = -1
@@ -40,7 +40,7 @@ class Survey:
     image_rows: dict[str, int] = field(default_factory=dict)
     """By id, the position of each row that embeds an image: VLMEvalKit's other rows refer to them."""
     convention: Convention = field(default_factory=Convention)
-    tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    tallies: defaultdict[str, LabelKinds] = field(default_factory=lambda: defaultdict(LabelKinds))
     """The kinds of the labels of each category."""
     problems: Problems = field(default_factory=Problems)
     without_media: Problems = field(default_factory=Problems)

@@ -51,11 +51,6 @@ def frame_indices(media: Media, count: int) -> list[int]:
     return [part * media.frame_count // count for part in range(count)]
 
 
-def load_frames(media: Media, count: int) -> Clip:
-    """A uniform sample of upright RGB frames."""
-    return load_frames_at(media, frame_indices(media, count))
-
-
 def load_frames_at(
     media: Media, indices: Sequence[int], fit: Callable[[Image.Image], Image.Image] | None = None
 ) -> Clip:

@@ -1,6 +1,6 @@
 """Run the real patched model on items: `generate()` for answers, and shared teacher-forced passes for a search."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Any, TypeVar
 
@@ -21,7 +21,6 @@ from aim_tune.evaluate.prompts import Prompts
 from aim_tune.results.holdout import Answer
 from aim_tune.runtime.patch import apply
 from analytic.errors import InputError
-from analytic.steps.step import Stage
 
 Value = TypeVar("Value")
 
@@ -162,7 +161,7 @@ class Evaluator:
 
         prefix_cache = PrefixCache(configs)
         outcomes: dict[AimConfig, list[Outcome]] = {}
-        for config in _depth_first(configs):
+        for config in prefix_cache.configs:
             with prefix_cache.apply(self.model, config):
                 hidden = self.model.base_model(**inputs, use_cache=False, aim_answer=answer).last_hidden_state
             probabilities, greedy = self._read_head(hidden[:, -steps:][real], tokens[real])
@@ -186,11 +185,6 @@ def _probabilities(logits: Tensor, tokens: Tensor) -> Tensor:
     if probabilities.isnan().any():
         raise InputError("The model's logits are not numbers, as happens when float16 overflows. Try `dtype` float32.")
     return probabilities
-
-
-def _depth_first(configs: Sequence[AimConfig]) -> Iterator[AimConfig]:
-    """Within a ratio the latest cut goes first, so that it leaves behind the stage at which each other one starts."""
-    yield from sorted(configs, key=lambda config: (config.key(Stage.PROMPT), -(config.l1 or float("inf"))))
 
 
 def _batch_tokens(model: Any, prompts: Prompts) -> int:

@@ -26,7 +26,7 @@ from analytic.errors import InputError
 from analytic.families import family_of
 from analytic.steps.step import Stage
 
-Encoded = dict[str, Tensor]
+MediaFeatures = dict[str, Tensor]
 """`image` and `video`: features [levels, tokens, width], where the levels after the first are Qwen3-VL's deepstack.
 `image.listed`: whether the model takes them in a list. And the grids that go with them.
 """
@@ -51,7 +51,7 @@ class Features:
 
     def batch(self, items: Sequence[Item], encoding: AimConfig) -> dict[str, Any]:
         """Left-padded inputs for `forward` or `generate`, with features in place of pixels."""
-        distinct: dict[tuple[Media, ...], Encoded] = {}
+        distinct: dict[tuple[Media, ...], MediaFeatures] = {}
         rows, ids = [], []
         for item in items:
             start, preprocess = time.perf_counter(), cache(partial(self._preprocess, item, encoding))
@@ -91,7 +91,7 @@ class Features:
         tokenizer = self.prompts.processor.tokenizer
         return tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
 
-    def _check_counts(self, item: Item, ids: Tensor, encoded: Encoded) -> None:
+    def _check_counts(self, item: Item, ids: Tensor, encoded: MediaFeatures) -> None:
         placeholders = {getattr(self.model.config, f"{kind}_token_id", None) for kind in PIXELS if kind in encoded}
         wanted = sum(token in placeholders for token in ids.tolist())
         made = sum(encoded[kind].shape[1] for kind in PIXELS if kind in encoded)
@@ -101,7 +101,7 @@ class Features:
                 f"{made}. Some models cannot take images and a video in one prompt."
             )
 
-    def _output(self, kind: str, rows: list[Encoded]) -> Any:
+    def _output(self, kind: str, rows: list[MediaFeatures]) -> Any:
         first, *deepstack = torch.cat([row[kind] for row in rows], dim=1).to(self.model.device)
         output = BaseModelOutputWithPooling(pooler_output=[first] if rows[0][f"{kind}.listed"] else first[None])
         output.deepstack_features = [[level] for level in deepstack]
@@ -114,7 +114,7 @@ class Features:
     def _preprocess(self, item: Item, encoding: AimConfig) -> Any:
         return prepare(self.prompts.processor, conversation(item), encoding)
 
-    def _encoded(self, media: tuple[Media, ...], encoding: AimConfig, preprocess: Callable[[], Any]) -> Encoded:
+    def _encoded(self, media: tuple[Media, ...], encoding: AimConfig, preprocess: Callable[[], Any]) -> MediaFeatures:
         if encoding not in self.encodings:
             self.encodings.append(encoding)
         key = self._key(media, encoding)
@@ -150,7 +150,7 @@ class Features:
 
     def _encode_new_frames(
         self, kind: str, inputs: dict[str, Any], media: tuple[Media, ...], encoding: AimConfig
-    ) -> Encoded:
+    ) -> MediaFeatures:
         """Encode only the frames that no other sampling of this video has, where frames are encoded one by one."""
         pixels = inputs[PIXELS[kind]]
         if len(media) != 1 or media[0].kind != "video" or family_of(self.model).mrope or "image_sizes" in inputs:
@@ -158,9 +158,9 @@ class Features:
         wanted, axis = self.prompts.frames(media[0], encoding.frames), pixels.ndim - 4
         newlines = family_of(self.model).video_newlines if kind == "video" else 0
         known: dict[int, Tensor] = {}
-        source: Encoded = {}
+        source: MediaFeatures = {}
 
-        def learn(encoded: Encoded, indices: list[int]) -> None:
+        def learn(encoded: MediaFeatures, indices: list[int]) -> None:
             frames = encoded[kind][:, : encoded[kind].shape[1] - newlines].chunk(len(indices), dim=1)
             known.update(zip(indices, frames, strict=True))
             source.update(encoded)
@@ -182,7 +182,7 @@ class Features:
         return {kind: features, f"{kind}.listed": source[f"{kind}.listed"]}
 
     @torch.inference_mode()
-    def _run_encoder(self, kind: str, inputs: Any) -> Encoded:
+    def _run_encoder(self, kind: str, inputs: Any) -> MediaFeatures:
         encode = getattr(self.model.base_model, f"get_{kind}_features")
         arguments = {
             name: inputs[name].to(self.model.device) for name in inspect.signature(encode).parameters if name in inputs

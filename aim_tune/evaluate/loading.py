@@ -34,7 +34,7 @@ def load_processor(files: ModelFiles) -> Any:
     if files.shape.preprocessing is None:
         raise InputError(f"{files.source} is a text-only {files.shape.model_type} model. Give a multimodal one.")
     try:
-        processor = AutoProcessor.from_pretrained(files.source, **_revision(files))
+        processor = AutoProcessor.from_pretrained(files.source, revision=files.commit)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot load the processor of {files.source}: {error}") from error
     if not getattr(processor, "chat_template", None) or not hasattr(processor, "image_processor"):
@@ -52,7 +52,7 @@ def load_model(files: ModelFiles, dtype: str) -> Any:
             dtype=DTYPES[dtype],
             device_map="auto" if spread else device,
             output_loading_info=True,
-            **_revision(files),
+            revision=files.commit,
         )
     except (OSError, ValueError, torch.OutOfMemoryError) as error:
         raise InputError(f"Cannot load the weights of {files.source}: {error}") from error
@@ -67,7 +67,3 @@ def end_tokens(model: Any, processor: Any) -> list[int]:
     """The tokens that end an answer. Some generation configs leave out the tokenizer's own."""
     ends = model.generation_config.eos_token_id
     return sorted({processor.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None})
-
-
-def _revision(files: ModelFiles) -> dict[str, str | None]:
-    return {} if files.folder else {"revision": files.commit}

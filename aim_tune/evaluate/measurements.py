@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ class Measurements:
         self.lengths, self.processes = lengths, ProcessGroup()
         self.deadline = float("inf")
         self._load = load
-        self._judges: dict[int, Judge] = {}
+        self._judge = lru_cache(maxsize=None)(self._new_judge)
 
     @cached_property
     def evaluator(self) -> Evaluator:
@@ -142,8 +142,5 @@ class Measurements:
             )
         return {config: np.round(each, 6).tolist() for config, each in outcomes.items()}
 
-    def _judge(self, place: int) -> Judge:
-        if place not in self._judges:
-            answer = Answer(**self.cache.of("answer", self.unreduced)[place])
-            self._judges[place] = Judge(self.items[place], answer, self.evaluator.decode)
-        return self._judges[place]
+    def _new_judge(self, place: int) -> Judge:
+        return Judge(self.items[place], Answer(**self.cache.of("answer", self.unreduced)[place]), self.evaluator.decode)

@@ -19,7 +19,9 @@ class PrefixCache:
     """Serves one batch, with no KV cache. It holds the states along the branch of the setting that ran last."""
 
     def __init__(self, configs: Iterable[AimConfig] = ()) -> None:
-        self.forks = {config.l1 for config in configs}
+        self.configs = sorted(configs, key=lambda config: (config.key(Stage.PROMPT), -(config.l1 or float("inf"))))
+        """In the order to run them: the latest cut first, which leaves behind the state that each other starts from."""
+        self.forks = {config.l1 for config in self.configs}
         """The depths at which the settings may part ways."""
         self.token_layers = 0
         """The work done so far: tokens summed over the layers that really ran."""

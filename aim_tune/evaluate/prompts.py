@@ -1,16 +1,16 @@
 """An item as a conversation, as token ids, and as a request to cost. None of this needs the weights."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from jinja2 import TemplateError
 
 from aim_tune.config import AimConfig
-from aim_tune.data import Item, Media
+from aim_tune.data import Item, Media, visuals_of
 from aim_tune.inputs import chat, sampled_frames, takes_video
 from analytic.errors import InputError
-from analytic.geometry import Visual, request_for
+from analytic.geometry import request_for
 from analytic.request import Request
 from analytic.shapes import ModelShape
 
@@ -26,7 +26,8 @@ class Prompts:
     def __init__(self, processor: Any, shape: ModelShape) -> None:
         self.processor, self.shape = processor, shape
         self._ids: dict[tuple[Item, bool], list[int]] = {}
-        self._frames: dict[tuple[Media, int | None], list[int]] = {}
+        self.frames = cache(partial(sampled_frames, processor))
+        """From a video and a number of frames, or None, to their indices."""
         names = ("image_token", "video_token", "boi_token")
         self.placeholders = {str(token) for name in names if (token := getattr(processor, name, None))}
         """The tokens that stand for an image or a video in a chat template's text."""
@@ -50,18 +51,8 @@ class Prompts:
             self._ids[item, with_media] = self.encode(chat(self.processor, item.chat(placeholder), tokenize=False))
         return self._ids[item, with_media]
 
-    def frames(self, video: Media, count: int | None) -> list[int]:
-        if (video, count) not in self._frames:
-            self._frames[video, count] = sampled_frames(self.processor, video, count)
-        return self._frames[video, count]
-
     def request(self, item: Item, preprocessing: AimConfig, text_tokens: int | None = None) -> Request:
-        visuals = [
-            Visual(
-                each.width, each.height, len(self.frames(each, preprocessing.frames)) if each.kind == "video" else None
-            )
-            for each in item.media
-        ]
+        visuals = visuals_of(item.media, lambda video: len(self.frames(video, preprocessing.frames)))
         text_tokens = text_tokens or len(self.unexpanded(item, with_media=False))
         return request_for(self.shape, visuals, text_tokens, preprocessing.image_size)
 

@@ -16,8 +16,8 @@ def flat_name(module: str) -> str:
 
 
 def requirements(*prefixes: str) -> list[str]:
-    """Our own pins of the libraries that a copy needs."""
-    return [pin for pin in requires("aim-tune") or () if pin.startswith(prefixes) and "extra" not in pin]
+    """The libraries that a copy needs, at the versions that we require."""
+    return [line for line in requires("aim-tune") or () if line.startswith(prefixes) and "extra" not in line]
 
 
 def bundle(*modules: str) -> dict[str, str]:

@@ -18,11 +18,6 @@ def setting_id(revision: str, config: AimConfig) -> str:
     return f"aim-{joint_digest(revision, config.id_values())[:10]}"
 
 
-def file_digest(path: Path) -> str:
-    """Large files are sampled, so that checking a model adds a second to its start and not minutes."""
-    return content_digest(path, sampled=True)
-
-
 @dataclass(frozen=True)
 class Manifest:
     target: str
@@ -31,7 +26,10 @@ class Manifest:
     revision: str
     model_type: str
     files: dict[str, str]
-    """The digests of the model's weights and settings, which still hold for a copy in another place."""
+    """The digests of the model's weights and settings, which still hold for a copy in another place.
+
+    Large files are sampled, so that checking a model adds a second to its start and not minutes.
+    """
     config: AimConfig
     quality: dict[str, Any] | None
     """Measured on held-out items by the tuner. None if this setting was not among those that it confirmed."""
@@ -67,7 +65,7 @@ class Manifest:
         if Path(source).is_dir():
             for name, digest in self.files.items():
                 path = Path(source, name)
-                if not path.is_file() or file_digest(path) != digest:
+                if not path.is_file() or content_digest(path, sampled=True) != digest:
                     raise InputError(
                         f"This export was tuned for {self.model}, and {source} is another model: its {name} is "
                         f"{'different' if path.is_file() else 'missing'}. Serve that model, or tune this one."

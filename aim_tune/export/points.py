@@ -4,11 +4,10 @@ import shlex
 from pathlib import Path
 
 from aim_tune.results.budget import NothingFits
-from aim_tune.results.certify import certified
-from aim_tune.results.choice import best_fitting, select
+from aim_tune.results.choice import best_fitting, certified, select
 from aim_tune.results.result import Point, Result
 from analytic.deployment import TARGETS as SEARCH_TARGETS
-from analytic.errors import InputError, one_of
+from analytic.errors import InputError
 
 TARGETS = ("transformers", "vllm", "sglang", "llama.cpp")
 
@@ -26,7 +25,7 @@ def load_measured(folder: Path) -> Result:
 
 
 def point_for(run: Result, folder: Path, target: str) -> Point:
-    config, target = run.chosen.config, one_of("target", target, TARGETS)
+    config = run.chosen.config
     if config.lacks_function:
         raise InputError("This setting ranks with your own function, which no export holds. Serve it with apply().")
     if config.runs_on(target):
@@ -60,5 +59,5 @@ def _input_only(run: Result, target: str) -> Point:
     except (NothingFits, StopIteration) as error:
         raise InputError(
             f"{target} can only limit frames and image size, and the run confirmed no such setting within its budget. "
-            "Search again with `ratio` 1 `target` vllm `search_inputs`, or export to vllm or transformers."
+            "Search again with `ratio` 1, `target` vllm and `search_inputs`, or export to vllm or transformers."
         ) from error

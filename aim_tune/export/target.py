@@ -44,5 +44,6 @@ class Package:
     @property
     def script(self) -> str:
         lines = ["#!/bin/sh", "# Further flags, such as --port, are passed on."]
-        lines += [f"printf '%s\\n' {shlex.quote(self.banner)} >&2"] * bool(self.banner)
+        if self.banner:
+            lines.append(f"printf '%s\\n' {shlex.quote(self.banner)} >&2")
         return "\n".join([*lines, f'exec {shlex.join(self.serve)} "$@"', ""])

@@ -5,21 +5,22 @@ from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from aim_tune.export import llama_cpp, sglang, transformers_folder, vllm_plugin
-from aim_tune.export.manifest import MANIFEST, Manifest, file_digest
-from aim_tune.export.points import load_measured, point_for
+from aim_tune.data.media import content_digest
+from aim_tune.export import size_flags, transformers_folder, vllm_plugin
+from aim_tune.export.manifest import MANIFEST, Manifest
+from aim_tune.export.points import TARGETS, load_measured, point_for
 from aim_tune.export.target import ExportJob, Package
 from aim_tune.files import write_whole
 from aim_tune.model_files import tuned_model
 from aim_tune.results.result import Point, Result, baseline_name, folder_of
-from analytic.errors import InputError
+from analytic.errors import InputError, one_of
 
 SCRIPT = "serve.sh"
 PACKERS: dict[str, Callable[[ExportJob], Package]] = {
     "transformers": transformers_folder.pack,
     "vllm": vllm_plugin.pack,
-    "sglang": sglang.pack,
-    "llama.cpp": llama_cpp.pack,
+    "sglang": size_flags.pack_sglang,
+    "llama.cpp": size_flags.pack_llama_cpp,
 }
 _SETTINGS = ("config.json", "*processor_config.json", "chat_template.*")
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
@@ -43,7 +44,7 @@ def export_run(
     """
     run = load_measured(Path(run_folder))
     run_folder = folder_of(run_folder)
-    target = (target or run.costing.deployment.target).lower()
+    target = one_of("target", target or run.costing.deployment.target, TARGETS)
     point = point_for(run, run_folder, target)
     model_folder = _model_folder(run, run_folder, model)
     manifest = _manifest(run, point, target, model_folder)
@@ -95,7 +96,7 @@ def _manifest(run: Result, point: Point, target: str, model_folder: Path) -> Man
         model=str(model_folder) if Path(run.model).is_absolute() else run.model,
         revision=run.provenance["revision"],
         model_type=run.costing.shape.model_type,
-        files={path.name: file_digest(path) for path in (*settings, *weights)},
+        files={path.name: content_digest(path, sampled=True) for path in (*settings, *weights)},
         config=point.config,
         quality=quality,
         predicted={"device": deployment.device.name, "server": deployment.target, **costs},

@@ -6,4 +6,4 @@ from typing import Any
 def model_manifest() -> Any:
     from lmms_eval.models.registry_v2 import ModelManifest
 
-    return ModelManifest("aim", chat_class_path="aim_tune.lmms.model.AimModel")
+    return ModelManifest("aim", chat_class_path="aim_tune.lmms.model.AimChatModel")

@@ -24,7 +24,7 @@ from analytic.errors import InputError
 _MAX_NEW_TOKENS = 1024
 
 
-class AimModel(lmms):
+class AimChatModel(lmms):
     """`run=FOLDER` takes a run's model and choice, and with `unreduced=true` its baseline.
 
     `pretrained=MODEL` takes any model, with the fields of `AimConfig` as further arguments.

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-Run = Callable[[], object]
+Call = Callable[[], object]
 LEAST_ROUNDS = 3
 
 
@@ -26,7 +26,7 @@ def now_ms(place: torch.device) -> float:
 
 
 def median_ms(
-    runs: Sequence[Run], place: torch.device, seconds: float, progress: Callable[[float], None]
+    runs: Sequence[Call], place: torch.device, seconds: float, progress: Callable[[float], None]
 ) -> NDArray[np.float64]:
     """Time `runs` in turn, round after round, for about `seconds`. `progress` is told the share that is done.
 

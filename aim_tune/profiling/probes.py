@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import linear, scaled_dot_product_attention
 from transformers import AutoModel, AutoModelForCausalLM, LlamaConfig, SiglipVisionConfig
 
-from aim_tune.profiling.clock import Run
+from aim_tune.profiling.clock import Call
 from aim_tune.reduce.attention import LayerAttention, Visibility
 from aim_tune.reduce.pagerank import pagerank
 from analytic import kernels, llm, vision
@@ -65,7 +65,7 @@ SIZES = {
 
 @dataclass(frozen=True)
 class Probe:
-    runs: Sequence[Run]
+    runs: Sequence[Call]
     predict_ms: Callable[[Device], Amount]
     """One time for each run."""
 
@@ -89,8 +89,8 @@ class Bench:
         for tower in self.sizes.towers:
             yield self._encoder(tower)
 
-    def _repeated(self, calls: Sequence[Run], work: Callable[[Device], Work]) -> Probe:
-        def repeat(call: Run) -> None:
+    def _repeated(self, calls: Sequence[Call], work: Callable[[Device], Work]) -> Probe:
+        def repeat(call: Call) -> None:
             for _ in range(self.sizes.repeats):
                 call()
 

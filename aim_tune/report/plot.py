@@ -24,10 +24,10 @@ MARKERS = "o^vP<>Xp"
 _GREY = "#777777"
 _LOG_SPAN = 12
 
-Label = tuple[str, float, float]
+NamedPoint = tuple[str, float, float]
 
 
-def draw_fronts(runs: Sequence[Result], axis: str | None = None, others: Sequence[Label] = ()) -> Figure:
+def draw_fronts(runs: Sequence[Result], axis: str | None = None, others: Sequence[NamedPoint] = ()) -> Figure:
     """One run in full detail, or several beside each other. `others` are published points of other methods."""
     if not 1 <= len(runs) <= len(COLOURS):
         raise InputError(f"One plot holds 1 to {len(COLOURS)} fronts, not {len(runs)}. Give fewer runs or devices.")
@@ -48,14 +48,7 @@ def draw_fronts(runs: Sequence[Result], axis: str | None = None, others: Sequenc
         keys, columns = {name: keys[name] for name in names} | keys, 2 if max(map(len, names)) < 50 else 1
         shared = {"choice": {"marker": "*", "markersize": 12}, "unreduced": {"marker": "o", "fillstyle": "none"}}
         keys |= {name: Line2D([], [], color=_GREY, linestyle="", **style) for name, style in shared.items()}  # type: ignore[arg-type]
-    legend = figure.legend(
-        keys.values(),
-        keys,
-        loc="outside lower center",
-        ncols=columns,
-        fontsize=8.5,
-    )
-    legend.set_frame_on(False)
+    legend = figure.legend(keys.values(), keys, loc="outside lower center", ncols=columns, fontsize=8.5, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
     with warnings.catch_warnings(action="ignore"):  # of glyphs in a name that the font lacks
@@ -73,7 +66,7 @@ def render(figure: Figure, kind: str = "png") -> bytes:
     return file.getvalue()
 
 
-def _draw_run(axes: Any, run: Result, axis: str, look: dict[str, str], name: str, alone: bool) -> list[Label]:
+def _draw_run(axes: Any, run: Result, axis: str, look: dict[str, str], name: str, alone: bool) -> list[NamedPoint]:
     # The front lies on the estimates. Holdout scores are drawn apart, with their intervals.
     stored = {point.config: point for point in run.trials}
     chosen, baseline, front = stored[run.chosen.config], stored[run.baseline.config], front_of(run.trials, axis)
@@ -85,9 +78,8 @@ def _draw_run(axes: Any, run: Result, axis: str, look: dict[str, str], name: str
     def mark(points: Sequence[Point], label: str, **style: Any) -> None:
         axes.plot(*xy(*points), **{"linestyle": ""} | style, label=label, gid="marked")
 
-    axes.plot(
-        *xy(*run.trials), ".", color=_GREY if alone else colour, alpha=0.35, mew=0, label="other settings" * alone
-    )
+    dots = {"color": _GREY, "label": "other settings"} if alone else {"color": colour}
+    axes.plot(*xy(*run.trials), ".", alpha=0.35, mew=0, **dots)
     mark(front, name, linestyle=":", **look)
     rivals = [point for point in run.trials if point.label and alone]
     if rivals:
@@ -106,12 +98,12 @@ def _draw_run(axes: Any, run: Result, axis: str, look: dict[str, str], name: str
     else:
         mark([baseline], "", marker="o", color=colour, markersize=12, fillstyle="none")
     accent = COLOURS[1] if alone else colour
-    mark([chosen], "choice" * alone, marker="*", color=accent, markersize=17, mec="white", mew=0.6, zorder=4)
+    mark([chosen], "choice" if alone else "", marker="*", color=accent, markersize=17, mec="white", mew=0.6, zorder=4)
     limit = run.costing.limits(run.budget).get(axis)
     if limit is not None and limit < 3 * getattr(baseline, axis):
         axes.axvline(limit, color=accent, linestyle="--", linewidth=1, label="budget")
 
-    def label(point: Point) -> Label:
+    def label(point: Point) -> NamedPoint:
         short = setting_name(run, point).replace(" ranker", "").replace(", l1 ", "\nlayers ").replace(", l2 ", "–")
         return point.label or short, getattr(point, axis), getattr(point.estimate, run.measure)
 
@@ -150,7 +142,7 @@ def _names(runs: Sequence[Result]) -> list[str]:
     differing = [column for column in zip(*facts, strict=True) if len(set(column)) > 1]
     names = [textwrap.shorten(", ".join(column[n] for column in differing), 60) for n in range(len(runs))]
     if len(set(names)) < len(runs):
-        names = [f"run {n + 1}" + f": {name}" * bool(name) for n, name in enumerate(names)]
+        names = [f"run {n + 1}: {name}" if name else f"run {n + 1}" for n, name in enumerate(names)]
     return [f"{name} ({run.trials[0].basis})" for name, run in zip(names, runs, strict=True)]
 
 

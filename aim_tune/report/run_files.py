@@ -11,6 +11,7 @@ from aim_tune.results.folder import HOLDOUT, claimed
 from aim_tune.results.holdout import Holdout, Stored, embeds_media, load_holdout, read_stored, without_embedded_media
 from aim_tune.results.result import Result
 from analytic.errors import InputError
+from analytic.steps.preprocess import Preprocessing
 
 PAGE = "report.html"
 
@@ -40,7 +41,8 @@ def page_and_plot(run: Result, pictured: Holdout | None) -> tuple[str, bytes]:
 def write_copy(run: Result, folder: Path, origin: Path | None = None, images: bool = True) -> None:
     """Write a result that needed no measuring: the paper's, or another choice from the run at `origin`."""
     source = {"model": run.model, "data_hash": run.provenance.get("data_hash"), "measured_here": False}
-    with claimed(folder, source | {key: run.provenance.get(key) for key in ("revision", "frames", "image_size")}):
+    keys = ["revision", *(each.name for each in Preprocessing.parameters())]
+    with claimed(folder, source | {key: run.provenance.get(key) for key in keys}):
         held_out = pictured = None
         if origin is not None and (origin / HOLDOUT).is_file():
             held_out = read_stored(origin)

@@ -8,24 +8,17 @@ from rich.table import Table
 from aim_tune.config import AimConfig
 from aim_tune.report import wording
 from aim_tune.results.result import Comparison, Result
-from aim_tune.text import printable
+from aim_tune.text import plain_console, printable, table_of
 
 _SHOWN_ROWS = 8
-
-
-def plain_console() -> Console:
-    """Users' text is never read as markup, and piped tables are not folded."""
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 160
-    return console
 
 
 def print_result(run: Result, next_steps: Sequence[str]) -> None:
     console = plain_console()
     step = -(-len(run.front) // _SHOWN_ROWS)
-    console.print(_table(wording.front_rows(run, step), left=2))
-    console.print("> chosen   x over the budget" + "   The report has the whole front." * (step > 1), style="dim")
+    console.print(table_of(wording.front_rows(run, step), left=2))
+    more = "   The report has the whole front." if step > 1 else ""
+    console.print(f"> chosen   x over the budget{more}", style="dim")
     console.print()
     facts = {
         "Model": f"{run.model}, on {run.data}",
@@ -36,7 +29,7 @@ def print_result(run: Result, next_steps: Sequence[str]) -> None:
     grid = Table.grid(padding=(0, 2))
     for name, text in facts.items():
         grid.add_row(name, printable(text), style="bold" if name == "Choice" else None)
-    console.print(grid, "", _table([("Predicted", "Unreduced", "Choice", "Gain"), *wording.savings(run)]))
+    console.print(grid, "", table_of([("Predicted", "Unreduced", "Choice", "Gain"), *wording.savings(run)]))
     _print_notes(console, wording.notes(run))
     console.print("", *next_steps, sep="\n", soft_wrap=True)
 
@@ -46,7 +39,7 @@ def print_comparison(config: AimConfig, comparison: Comparison, notes: Sequence[
     console.print(
         f"{config}: measured on {comparison.items} items with generate(), against {comparison.compared_with}\n"
     )
-    console.print(_table(wording.category_rows(comparison)))
+    console.print(table_of(wording.category_rows(comparison)))
     if comparison.accuracy_change and comparison.accuracy_change.worst_drop:
         console.print(
             f"\nChange in accuracy, with its 95% interval: {wording.interval_text(comparison.accuracy_change)}"
@@ -57,24 +50,9 @@ def print_comparison(config: AimConfig, comparison: Comparison, notes: Sequence[
             (each.id, each.question.partition("\n")[0], each.unreduced, each.reduced, "|".join(each.answers))
             for each in changed
         ]
-        console.print(
-            _table(
-                [("Item", "Question", "Unreduced", "Setting", "Label"), *([c[:48] for c in row] for row in cells)],
-                left=5,
-            )
-        )
+        header = ("Item", "Question", "Unreduced", "Setting", "Label")
+        console.print(table_of([header, *([cell[:48] for cell in row] for row in cells)], left=5))
     _print_notes(console, [*notes, *wording.scoring_notes(comparison, "accuracy")])
-
-
-def _table(rows: Sequence[Sequence[str]], left: int = 1) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for place, header in enumerate(rows[0]):
-        # Long headers take two lines, so that the columns stay narrow.
-        text = header.replace(" ", "\n", 1) if place >= left else header
-        table.add_column(text, justify="left" if place < left else "right", no_wrap=place >= left)
-    for row in rows[1:]:
-        table.add_row(*map(printable, row))
-    return table
 
 
 def _print_notes(console: Console, notes: Sequence[str]) -> None:

@@ -6,12 +6,12 @@ from pathlib import PureWindowsPath
 
 from aim_tune.config import AimConfig
 from aim_tune.results.budget import COSTS, budget_used
-from aim_tune.results.certify import in_test_order, worst_drop
+from aim_tune.results.choice import in_test_order, worst_drop
 from aim_tune.results.paired import MOST_SEARCH_ITEMS, is_near_chance, items_to_prove
 from aim_tune.results.result import CategoryScore, Comparison, Interval, Point, Result, baseline_name
 
 USEFUL_POINTS = 2.0
-"""The loss that a slice should be able to rule out, when the user has not given a --max-drop."""
+"""The loss that a slice should be able to rule out, when the user has not given a `max_drop`."""
 
 _FOLDERS = re.compile(r"(?<![^\s('\"])(?:[A-Z]:|~)?[/\\](?=\S)(?:[^/\\\n;]*[/\\])+")
 _BASES = {"holdout": "measured on the holdout", "estimated": "estimated from the search", "published": "published"}
@@ -154,7 +154,7 @@ def notes(run: Result) -> list[str]:
         )
     if run.evidence == "published":
         return found
-    if len(run.costing.views) == 1:
+    if len(run.costing.preprocessings) == 1:
         found.append(
             "Fewer frames or a smaller image would not lower this model's token count, so neither is compared."
         )

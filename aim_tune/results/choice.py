@@ -1,11 +1,11 @@
-"""The front and the choice, by one rule for a live search, the paper's figures and a stored run."""
+"""The front and the choice, by one rule for a search, the paper's figures and a stored run."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from aim_tune.results.budget import Budget, NothingFits, budget_used, nothing_fits
-from aim_tune.results.certify import certified, in_test_order, worst_drop
 from aim_tune.results.costing import Costing
 from aim_tune.results.result import Point, Result
 from analytic.cost import STATISTICS
@@ -87,3 +87,26 @@ def on_deployment(run: Result, device: str | None = None, **deployment: Any) -> 
 
 def _confirmed(run: Result, point: Point) -> Point:
     return replace(point, basis="holdout") if run.change(point) else point
+
+
+def certified(run: Result, eligible: Sequence[Point], max_drop: float) -> list[Point]:
+    """Those of `eligible` that are shown to lose no more than `max_drop` points. Eligibility must not read scores.
+
+    A setting that loses more is certified in at most 5% of runs. Testing many and taking the cheapest that passes would
+    break that. So the order is fixed from the search's own items, safest first, and the first failure ends the tests
+    (as in Angelopoulos et al., Learn then Test). A wrong certificate needs the first unsafe setting to pass its test.
+    """
+    if run.evidence == "published":  # the paper gives no intervals
+        return [point for point in eligible if point.loss <= max_drop + 1e-9]
+    return list(takewhile(lambda point: worst_drop(run, point) <= max_drop, in_test_order(run, eligible)))
+
+
+def in_test_order(run: Result, eligible: Sequence[Point]) -> list[Point]:
+    """The unreduced model, which cannot fail, and then the settings that the run set out to confirm."""
+    planned = [point for point in eligible if point.is_contender or point.holdout]
+    return sorted(planned, key=lambda point: (point.config != run.costing.unreduced, point.loss))
+
+
+def worst_drop(run: Result, point: Point) -> float:
+    change = run.change(point)
+    return float("inf") if change is None else change.worst_drop

@@ -16,7 +16,7 @@ from analytic.errors import one_of
 from analytic.request import Request
 from analytic.shapes import ModelShape
 from analytic.steps.preprocess import Preprocessing
-from analytic.sweep import Columns
+from analytic.sweep import CostColumns
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,9 @@ class Costing:
             )
         return found
 
-    def table(self, configs: Sequence[AimConfig]) -> Columns:
+    def table(self, configs: Sequence[AimConfig]) -> CostColumns:
         """The numeric costs of many configs at once."""
-        columns: Columns = {}
+        columns: CostColumns = {}
         for requests, rows, group in self.by_preprocessing(configs):
             for key, values in predict(self.shape, requests, group, self.deployment, self.statistic).items():
                 columns.setdefault(key, np.empty(len(configs)))[rows] = values

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from aim_tune.results.result import Interval
+from analytic.errors import InputError
 
 if TYPE_CHECKING:
     from aim_tune.data import Item
@@ -38,6 +39,23 @@ def groups_of(items: Sequence["Item"]) -> NDArray[np.int64]:
             reached, last = max(reached, end), place
     numbers: dict[int, int] = {}
     return np.array([numbers.setdefault(joined[place], len(numbers)) for place in range(len(items))])
+
+
+def split(items: Sequence["Item"], seed: int) -> tuple[list[int], list[int]]:
+    """The places of the search's items, and of a holdout that the search never sees.
+
+    Both are in a seeded order in which the questions about one image or video stay together.
+    """
+    groups = groups_of(items)
+    if groups.max() < 1:
+        raise InputError(
+            "A search needs at least two different images or videos, to search on one and confirm on the other. "
+            "Give more items, or score one setting with `aim-tune eval`."
+        )
+    turn = np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
+    order, ends = np.argsort(turn, kind="stable").tolist(), np.bincount(turn).cumsum()[:-1]
+    cut = ends[np.abs(ends - min(len(items) / 2, MOST_SEARCH_ITEMS)).argmin()]
+    return order[:cut], order[cut:]
 
 
 def paired_interval(changes: ArrayLike, groups: ArrayLike) -> Interval:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from analytic.errors import InputError
 from analytic.families import family_of
-from analytic.families.family import Numbers, Run
+from analytic.families.family import Numbers, TokenRun
 
 PIXELS = {"image": "pixel_values", "video": "pixel_values_videos"}
 
@@ -76,7 +76,7 @@ def find_frames(model: Any, prompt: Prompt, live: Tensor, embeds: Tensor, positi
         edges = np.flatnonzero(np.diff(kind, prepend=0, append=0))
         for start, stop in pairwise(edges):
             if kind[start]:
-                run = Run(
+                run = TokenRun(
                     kind[start] == 2, newline[row, start:stop], None if grid is None else grid[:, row, start:stop]
                 )
                 numbers = family.frames(run, model.config)

@@ -1,10 +1,13 @@
 """From the search's loss to an estimated score, on a curve that follows what was measured."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.isotonic import IsotonicRegression
+
+from aim_tune.results.result import Point, Scores
 
 _UNREDUCED_WEIGHT = 1e9
 
@@ -13,6 +16,25 @@ class Observation(NamedTuple):
     loss: float
     score: float
     items: int
+
+
+def with_estimates(trials: list[Point]) -> list[Point]:
+    estimates = zip(trials, _estimates(trials, "accuracy"), _estimates(trials, "agreement"), strict=True)
+    return [replace(point, estimate=Scores(accuracy, agreement)) for point, accuracy, agreement in estimates]
+
+
+def _estimates(trials: list[Point], measure: str) -> Sequence[float | None]:
+    unreduced, *reduced = trials
+    if (whole := getattr(unreduced.holdout, measure)) is None:
+        return [None] * len(trials)
+    searched, held_out = [], []
+    for point in reduced:
+        if point.search and (own := getattr(point.search, measure)) is not None:
+            share = own / (getattr(unreduced.search, measure) or 100)
+            searched.append(Observation(point.loss, share, point.search.items))
+        if point.holdout and (own := getattr(point.holdout, measure)) is not None:
+            held_out.append(Observation(point.loss, own, point.holdout.items))
+    return estimate_scores([point.loss for point in trials], whole, searched, held_out)
 
 
 def estimate_scores(

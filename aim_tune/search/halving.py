@@ -18,7 +18,6 @@ LABEL_WEIGHT = 0.5
 class Tried:
     loss: float
     """On the finalists' scale. For a setting that dropped out, this allows for the items that it never saw."""
-    measured_loss: float
     outcomes: Floats
     """[items, the fields of `Outcome`], on the first items of the search."""
     finalist: bool
@@ -29,6 +28,8 @@ class SuccessiveHalving:
         self.measurements, self.places, self.sees_more = measurements, places, sees_more
         self.tried: dict[Candidate, Tried] = {}
         self.trusts_labels = True
+        self.finished = True
+        """False if the deadline came before the last rung."""
 
     def run_rung(self, candidates: Sequence[Candidate], items: int) -> None:
         """Measure `candidates` together on the first `items`. They become the finalists, and all others drop out."""
@@ -44,7 +45,7 @@ class SuccessiveHalving:
             loss = float((1 - weight) * mean.distance + weight * (reference.right - mean.right))
             if candidate in self.tried:
                 rises[candidate] = loss - self.tried[candidate].loss
-            self.tried[candidate] = Tried(loss, loss, own, finalist=True)
+            self.tried[candidate] = Tried(loss, own, finalist=True)
         # Were the first items easy, a setting that dropped out would look better than those that beat it.
         # So its loss rises as that of the finalists in the nearest tier did.
         for dropped in self.tried.keys() - candidates:

@@ -22,8 +22,6 @@ class Candidate:
     """On the budget's axis."""
     tier: int
     """Its band of cost. Tier 0 ends at the budget, and each further one is cheaper."""
-    profile: tuple[float, ...]
-    """The share of the unreduced visual tokens that each layer gets."""
     label: str | None = None
     sees_more: bool = False
     """It has more frames than the unreduced model."""
@@ -87,9 +85,8 @@ def thin_out(
     for row in rows:
         if (effect := effects[configs[row]]) not in seen:
             seen.add(effect)
-            profile = tuple(count / int(unreduced_tokens[-1]) for count in effect[0])
             cost, tier = float(axis[row]), int(tiers[row])
-            candidates.append(Candidate(configs[row], cost, tier, profile, labels[row], bool(sees_more[row])))
+            candidates.append(Candidate(configs[row], cost, tier, labels[row], bool(sees_more[row])))
     return candidates
 
 
@@ -99,9 +96,9 @@ def _relatives(config: AimConfig) -> Hashable:
     return tuple(pair for pair in config.key() if not steps or pair[0] not in steps[-1].fine_parameters)
 
 
-def _effects(costing: Costing, configs: Sequence[AimConfig]) -> dict[AimConfig, tuple[tuple[int, ...], Hashable]]:
+def _effects(costing: Costing, configs: Sequence[AimConfig]) -> dict[AimConfig, Hashable]:
     """Each layer's tokens on the longest request, and all else that tells a setting from another on this slice."""
-    effects: dict[AimConfig, tuple[tuple[int, ...], Hashable]] = {}
+    effects: dict[AimConfig, Hashable] = {}
     for requests, _, group in costing.by_preprocessing(configs):
         sweep = Sweep(costing.shape, group, costing.deployment)
         visual = np.stack([sweep.visual_tokens(frames) for frames in {request.frames for request in requests}])
@@ -111,5 +108,5 @@ def _effects(costing: Costing, configs: Sequence[AimConfig]) -> dict[AimConfig, 
                 name for step in config.steps() for name in (*step.count_parameters, *step.unused(config, counts))
             }
             others = tuple(pair for pair in config.key() if pair[0] not in ignored)
-            effects[config] = counts, (own[:, 0].tobytes(), others)
+            effects[config] = counts, own[:, 0].tobytes(), others
     return effects

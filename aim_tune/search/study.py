@@ -1,7 +1,6 @@
 """The Optuna study that drives a search. It proposes settings in batches, and is told how they ended."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -21,13 +20,6 @@ TRIALS = 48
 JOURNAL = "optuna-journal.log"
 
 
-@dataclass(frozen=True)
-class Found:
-    tried: dict[Candidate, Tried]
-    finished: bool  # false if the deadline came first
-    trusts_labels: bool
-
-
 def run_study(
     measurements: Measurements,
     places: Sequence[int],
@@ -42,16 +34,16 @@ def run_study(
     name: str = "search",
     axis: str = "cost",
     sampler: BaseSampler | None = None,
-) -> Found:
+) -> SuccessiveHalving:
     """Search `space` on the items at `places`. With `favour_budget`, half of the trials go to the costliest tier."""
+    halving = SuccessiveHalving(measurements, places, any(candidate.sees_more for candidate in space))
     if not space:
-        return Found({}, finished=True, trusts_labels=True)
+        return halving
     trials = trials or min(TRIALS, max(12, 3 * len(places) // 2))  # a few items cannot tell many settings apart
     tiers = sorted({candidate.tier for candidate in space})
     if favour_budget and len(tiers) > 1:
         tiers = [tier for cheaper in tiers[1:] for tier in (tiers[0], cheaper)]
     turns = cycle(tiers)
-    halving = SuccessiveHalving(measurements, places, any(candidate.sees_more for candidate in space))
     study, on_leader = StoredStudy(space), measurements.processes.from_leader
     on_leader(lambda: study.create(open_storage(url, folder), name, axis, sampler or TPESampler(seed=seed)))
 
@@ -65,12 +57,11 @@ def run_study(
             halving.run_rung(candidates, FIRST_RUNG_ITEMS)
             on_leader(partial(study.note_first_rung, halving.tried))
         halving.run_later_rungs(trials // 6, favour_budget)
-        finished = True
     except OutOfTime:
-        finished = False
+        halving.finished = False
     measurements.deadline = float("inf")
     on_leader(lambda: study.tell(halving.tried))
-    return Found(halving.tried, finished, halving.trusts_labels)
+    return halving
 
 
 class StoredStudy:

@@ -1,16 +1,64 @@
-"""Ask a server the held-out items, and note what it shows of the setting that it runs."""
+"""Ask a server the held-out items, and set the tokens that it shows beside those that the setting must give."""
 
 import json
 from dataclasses import dataclass
 from typing import Any
 
 from aim_tune.config import AimConfig
-from aim_tune.data import Item
+from aim_tune.data import Item, visuals_of
 from aim_tune.results.costing import Costing
 from aim_tune.verify.client import Refused, Reply, Server, media_part
-from aim_tune.verify.tokens import Expected, expectations
+from analytic.errors import InputError
+from analytic.geometry import request_for
+from analytic.request import Request
 
+# Media can change how the text next to them is tokenized, and a timestamp's length depends on its digits.
+_SLACK_TOKENS = 2
+_SLACK_TOKENS_PER_FRAME = 2
+_MOST_DEFAULT_FRAMES = 768
 _NO_PENALTY = {"transformers": {"frequency_penalty": 0}, "llama.cpp": {"repeat_penalty": 1}}
+
+
+@dataclass(frozen=True)
+class Expected:
+    """One item's media. Separators are never reduced."""
+
+    visual: int
+    merged: int
+    separators: int
+    slack: int
+
+    def added(self, is_merged: bool) -> int:
+        """What the media add to `usage.prompt_tokens`, on a server that counts after merging or before it."""
+        return self.separators + (self.merged if is_merged else self.visual)
+
+
+def expectations(item: Item, config: AimConfig, costing: Costing) -> list[Expected]:
+    """One, unless the model's processor chose the number of frames: then one for each that the run's requests fit."""
+
+    def request(frames: int | None) -> Request:
+        visuals = visuals_of(item.media, lambda video: min(frames or 1, video.frame_count))
+        return request_for(costing.shape, visuals, 0, config.image_size)
+
+    longest = max((media.frame_count for media in item.media if media.kind == "video"), default=0)
+    if config.frames or not longest:
+        requests = [request(config.frames)]
+    else:
+        known, requests = {each.frames for each in costing.requests(config.preprocessing)}, []
+        for frames in range(min(2, longest), min(longest, _MOST_DEFAULT_FRAMES) + 1):
+            if (each := request(frames)).frames in known:
+                requests.append(each)
+        if not requests:
+            raise InputError(f"The frames of row {item.row} cannot be worked out. Run the search with `frames`.")
+    return [
+        Expected(
+            visual=sum(each.frames),
+            merged=sum(map(config.merged_count, each.frames)),
+            separators=each.text_tokens,
+            slack=_SLACK_TOKENS + (_SLACK_TOKENS_PER_FRAME * len(each.frames) if longest else 0),
+        )
+        for each in requests
+    ]
 
 
 @dataclass(frozen=True)

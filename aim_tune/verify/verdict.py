@@ -12,12 +12,12 @@ from aim_tune.config import AimConfig
 from aim_tune.data import Item, after_reasoning
 from aim_tune.evaluate.compare import agreement_of, percent
 from aim_tune.export.manifest import setting_id
-from aim_tune.export.points import load_measured, point_for
+from aim_tune.export.points import TARGETS, load_measured, point_for
 from aim_tune.results.holdout import Answer, load_holdout
 from aim_tune.results.result import folder_of
 from aim_tune.verify.client import Reply, Server
 from aim_tune.verify.evidence import Count, Layers, SelfReport, ServerCheck
-from analytic.errors import InputError
+from analytic.errors import InputError, one_of
 
 FORMAT_VERSION = 1
 _OWNERS = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llama.cpp"}
@@ -74,7 +74,7 @@ def verify_run(
     if not places:
         raise InputError("No held-out item of this run has an image or a video. Run the search with more items.")
     served = _served(server, model)
-    target = (target or _OWNERS.get(served["owned_by"], "transformers")).lower()
+    target = one_of("target", target or _OWNERS.get(served["owned_by"], "transformers"), TARGETS)
     point = point_for(run, folder, target)
     check = ServerCheck(server, served["id"], target, point.config, run.costing)
     items, own_id = [holdout.items[place] for place in places], setting_id(run.provenance["revision"], point.config)
@@ -147,8 +147,9 @@ def _setting_problems(check: ServerCheck, own_id: str, reply: Reply, probe: Self
     if reply.fingerprint.startswith("aim-") and reply.fingerprint != own_id:
         return [other.format(reply.fingerprint)]
     if probe is None:
-        is_stock = check.target == "transformers" and check.config.reduces
-        return ["The server is unreduced: its model is not an AIM export. Start the export's serve.sh."] * is_stock
+        if check.target == "transformers" and check.config.reduces:
+            return ["The server is unreduced: its model is not an AIM export. Start the export's serve.sh."]
+        return []
     if probe.id != own_id:
         return [other.format(f"{probe.setting}; {probe.id}")]
     if probe.layers.measured != probe.layers.predicted:
@@ -186,5 +187,5 @@ def _count_problems(items: Sequence[Item], counts: Sequence[Count]) -> list[str]
     item, count = wrong[0]
     is_stock = count.predicted < count.unreduced and count.is_near(count.unreduced)
     found = f"the media of row {item.row} became {count.measured} tokens, not the predicted {count.predicted}"
-    others = f" {len(wrong) - 1} more items differ." * (len(wrong) > 1)
+    others = f" {len(wrong) - 1} more items differ." if len(wrong) > 1 else ""
     return [f"The server {'is unreduced' if is_stock else 'runs another setting'}: {found}.{others}"]

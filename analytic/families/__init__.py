@@ -21,3 +21,9 @@ def family_of(model: Any) -> Family:
     if model_type not in FAMILIES:
         raise InputError(f"Models of type {model_type!r} are not supported. These are: {', '.join(FAMILIES)}.")
     return FAMILIES[model_type]
+
+
+def scaling_family(image_processor: Any) -> Family | None:
+    """The family of an image processor that begins by scaling an image, whatever else is in the prompt."""
+    name = type(image_processor).__name__.partition("ImageProcessor")[0]
+    return next((family for family in FAMILIES.values() if name in family.scaling_processors), None)

@@ -24,7 +24,7 @@ def join_frames(parts: Sequence[Numbers]) -> Numbers:
 
 
 @dataclass(frozen=True)
-class Run:
+class TokenRun:
     """An unbroken run of image or video placeholders in a transformers prompt."""
 
     is_video: bool
@@ -56,8 +56,6 @@ class Vllm:
     video: bool = False
     several_images: bool = True
     """Whether a prompt with several images gets the same tokens as in transformers."""
-    own_size: bool = False
-    """The processor scales every image to a longest edge of its own, which is where the image size goes."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class Family:
     """The kind of vision encoder, as the `model_type` of its config."""
     read: Callable[[Config, Config, Config, int], Vision]
     """From the model's, image processor's and video processor's settings, and the LLM's hidden size."""
-    frames: Callable[[Run, Any], Numbers] = lambda run, config: run.every(len(run.newline))
+    frames: Callable[[TokenRun, Any], Numbers] = lambda run, config: run.every(len(run.newline))
     """From a run and the model's config. By default, text separates the frames, so that a run is one."""
     vllm: Vllm | None = None
     """None where the plugin does not serve it."""
@@ -76,6 +74,10 @@ class Family:
     """Survivors keep their own positions, instead of being renumbered."""
     video_newlines: int = 0
     """The newline tokens that end a video's features."""
+    scaling_processors: tuple[str, ...] = ()
+    """Its image processors whose first step is to scale an image, by their class names before `ImageProcessor`."""
+    own_size: bool = False
+    """The processor scales every image to a longest edge of its own, which is where the image size goes."""
     any_decoder: bool = True
     """Whether `text_config` may name another type of decoder."""
     any_tower: bool = False

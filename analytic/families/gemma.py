@@ -1,5 +1,7 @@
 """Gemma 3: one tile for an image, whose tokens see each other in both directions."""
 
+from functools import partial
+
 from analytic.errors import InputError
 from analytic.families.decoders import DecoderType
 from analytic.families.family import Family, Vision
@@ -27,4 +29,5 @@ _DECODER = DecoderType(
     _layer_type,
     {"norms": 4, "qk_norm": True, "bidirectional_images": True},
 )
-GEMMA = [Family("gemma3", _DECODER, "siglip_vision_model", _read, any_decoder=False, any_tower=True, tied=True)]
+_gemma = partial(Family, any_decoder=False, any_tower=True, tied=True)
+GEMMA = [_gemma("gemma3", _DECODER, "siglip_vision_model", _read, scaling_processors=("Gemma3",))]

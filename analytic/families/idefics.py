@@ -31,10 +31,9 @@ def _vllm_frames(item: Encoded, config: Any) -> Numbers:
     return np.arange(item.tokens) // (side // config.scale_factor) ** 2
 
 
-IDEFICS = [
-    Family(name, LLAMA, "idefics3_vision", _read, vllm=Vllm(stock, _vllm_frames, own_size=True))
-    for name, stock in [
-        ("idefics3", "idefics3.Idefics3ForConditionalGeneration"),
-        ("smolvlm", "smolvlm.SmolVLMForConditionalGeneration"),
-    ]
-]
+def _family(name: str, prefix: str) -> Family:
+    vllm = Vllm(f"{name}.{prefix}ForConditionalGeneration", _vllm_frames)
+    return Family(name, LLAMA, "idefics3_vision", _read, vllm=vllm, scaling_processors=(prefix,), own_size=True)
+
+
+IDEFICS = [_family("idefics3", "Idefics3"), _family("smolvlm", "SmolVLM")]

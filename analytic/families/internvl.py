@@ -3,7 +3,7 @@
 from typing import Any
 
 from analytic.families.decoders import QWEN2
-from analytic.families.family import Family, Numbers, Run, Vision
+from analytic.families.family import Family, Numbers, TokenRun, Vision
 from analytic.families.fields import Config, size
 from analytic.families.towers import read_vit
 from analytic.tiling import CroppedImage
@@ -16,7 +16,7 @@ def _read(config: Config, image: Config, video: Config, hidden: int) -> Vision:
     return tower, CroppedImage(vit.patches, (vit.side // fold) ** 2, vit.pixels, *tiles)
 
 
-def _frames(run: Run, config: Any) -> Numbers:
+def _frames(run: TokenRun, config: Any) -> Numbers:
     side = config.vision_config.image_size[0] // config.vision_config.patch_size[0]
     return run.every(int(side * config.downsample_ratio) ** 2)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from analytic.errors import InputError
 from analytic.families.decoders import LLAMA, QWEN2
-from analytic.families.family import Encoded, Family, Numbers, Run, Vision, Vllm, join_frames
+from analytic.families.family import Encoded, Family, Numbers, TokenRun, Vision, Vllm, join_frames
 from analytic.families.fields import Config, size
 from analytic.families.towers import Vit, read_vit
 from analytic.shapes import Tower
@@ -49,7 +49,7 @@ def _side(config: Any) -> int:
     return config.vision_config.image_size // config.vision_config.patch_size
 
 
-def _frames(run: Run, config: Any) -> Numbers:
+def _frames(run: TokenRun, config: Any) -> Numbers:
     tower = config.vision_config.model_type
     if tower == "pixtral":  # Its rows are separated by text tokens, so no run is a whole frame.
         raise InputError("LLaVA models with a Pixtral vision tower are not supported.")
@@ -58,7 +58,7 @@ def _frames(run: Run, config: Any) -> Numbers:
     return run.every(_side(config) ** 2 + class_tokens)
 
 
-def _anyres_frames(run: Run, config: Any) -> Numbers:
+def _anyres_frames(run: TokenRun, config: Any) -> Numbers:
     """The newlines give each image's rows and columns. Its first line also holds its base image."""
     side = _side(config)
     if run.is_video:
@@ -79,7 +79,7 @@ def _anyres_frames(run: Run, config: Any) -> Numbers:
 
 def _vllm_anyres_frames(item: Encoded, config: Any) -> Numbers:
     if item.modality == "video":
-        return _anyres_frames(Run(True, np.arange(item.tokens) == item.tokens - 1, None), config)
+        return _anyres_frames(TokenRun(True, np.arange(item.tokens) == item.tokens - 1, None), config)
     _, tiling = _read_anyres(config.to_dict(), {}, {}, config.text_config.hidden_size)
     height, width = item.size
     return anyres_layout(*tiling.cells(width, height), tiling.side)
@@ -95,7 +95,7 @@ _CLIP, _SIGLIP = "clip_vision_model", "siglip_vision_model"
 _llava = partial(Family, any_tower=True, inherits_tie=True)
 
 LLAVA = [
-    _llava("llava", LLAMA, _CLIP, _read, _frames, _VLLM),
+    _llava("llava", LLAMA, _CLIP, _read, _frames, _VLLM, scaling_processors=("CLIP", "Siglip")),
     _llava("llava_next", LLAMA, _CLIP, _read_anyres, _anyres_frames, _VLLM_NEXT, inherits_tie=False),
     _llava("llava_next_video", LLAMA, _CLIP, _read_anyres, _anyres_frames),
     _llava("llava_onevision", QWEN2, _SIGLIP, _read_anyres, _anyres_frames, _VLLM_ONEVISION, video_newlines=1),

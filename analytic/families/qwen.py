@@ -7,7 +7,7 @@ import numpy as np
 
 from analytic.errors import InputError
 from analytic.families.decoders import QK_NORM, QWEN_WINDOW, DecoderType, late_sliding
-from analytic.families.family import Encoded, Family, Numbers, Run, Vision, Vllm
+from analytic.families.family import Encoded, Family, Numbers, TokenRun, Vision, Vllm
 from analytic.families.fields import Config, size
 from analytic.shapes import Tower
 from analytic.tiling import NativeResolution
@@ -62,7 +62,7 @@ def _area(processor: Config, least: int, most: int) -> tuple[int, int]:
     )
 
 
-def _frames(run: Run, config: Any) -> Numbers:
+def _frames(run: TokenRun, config: Any) -> Numbers:
     """A frame starts wherever the row and column return to their first values."""
     if not run.is_video:
         return run.every(len(run.newline))

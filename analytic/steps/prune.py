@@ -12,7 +12,7 @@ from analytic.deployment import Deployment
 from analytic.errors import InputError
 from analytic.kernels import Amount, Work, diagonal_blocks, float32_matmul, passes
 from analytic.parameter import Parameter
-from analytic.shapes import MAX_LAYER, Decoder
+from analytic.shapes import MAX_LAYER, Decoder, ModelShape
 from analytic.steps.merge import FINE_RATIOS
 from analytic.steps.step import Counts, Scope, Stage, Step, StepCost, Tally, Values, distinct, exact
 
@@ -118,6 +118,11 @@ class Pruning(Step):
             raise InputError("Give both `l1` and `l2` to prune, or neither to merge only.")
         elif self.l1 >= self.l2:
             raise InputError(f"`l1` and `l2` must have l1 < l2, not {self.l1} and {self.l2}.")
+
+    def cautions(self, shape: ModelShape) -> list[str]:
+        if self.l1 is not None and self.l1 >= shape.layers:
+            return [f"The model has {shape.layers} layers, so l1 = {self.l1} prunes nothing."]
+        return []
 
     def unused(self, counts: Sequence[int] | None = None) -> tuple[str, ...]:
         ranks = self.l1 is not None if counts is None else any(0 < count < counts[0] for count in counts)

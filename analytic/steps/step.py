@@ -105,6 +105,10 @@ class Step(Parameters):
     def check(self) -> None:
         """Refuse values that do not go together."""
 
+    def cautions(self, shape: ModelShape) -> list[str]:
+        """What the user should be told about these values on this model."""
+        return []
+
     def unused(self, counts: Sequence[int] | None = None) -> tuple[str, ...]:
         """The parameters that change nothing in this setting, or on a request whose layers get `counts` tokens."""
         return ()

@@ -1,13 +1,14 @@
 import csv
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 from pydantic import TypeAdapter
 
-from analytic.device_files import devices_folder, save_device
-from analytic.devices import DATASHEETS, Device, find_device, known_devices
+from analytic.device_files import devices_folder
+from analytic.devices import DATASHEETS, find_device, known_devices
 from analytic.errors import InputError
+from analytic.hardware import Device
 
 SPELLINGS = {
     "a100": ["A100", " a100 ", "A100 40GB", "NVIDIA A100-SXM4-40GB", "NVIDIA A100-PCIE-40GB", "a-100"],
@@ -59,7 +60,8 @@ def test_devices_survive_storage():
 
 def test_a_saved_device_is_found_and_listed():
     mine = replace(find_device("l4"), name="my-box", memory_gb=3.5)
-    save_device(mine, devices_folder() / "my-box.json")
+    devices_folder().mkdir(parents=True, exist_ok=True)
+    (devices_folder() / "my-box.json").write_text(json.dumps(asdict(mine)))
     assert find_device("My Box") == mine
     assert known_devices()[len(DATASHEETS) :] == [mine]
 

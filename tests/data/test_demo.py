@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from aim_tune.data import demo_slice, load_frames, load_image
+from aim_tune.data import demo_slice, frame_indices, load_frames_at, load_image
 
 
 @pytest.mark.parametrize("kind", ["image", "video"])
@@ -24,5 +24,6 @@ def test_counts_are_those_in_the_pixels():
 
 def test_one_of_four_frames_shows_the_word():
     for media in {item.media[0] for item in demo_slice("video", limit=8).items}:
-        blobs = [ndimage.label(np.asarray(frame).min(axis=2) < 128)[1] for frame in load_frames(media, 4).frames]
+        frames = load_frames_at(media, frame_indices(media, 4)).frames
+        blobs = [ndimage.label(np.asarray(frame).min(axis=2) < 128)[1] for frame in frames]
         assert sorted(count > 1 for count in blobs) == [False, False, False, True]

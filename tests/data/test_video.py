@@ -6,10 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aim_tune.data import Media, frame_indices, load_frames, load_frames_at, media_bytes
+from aim_tune.data import Media, frame_indices, load_frames_at, media_bytes
 from aim_tune.data.media import content_digest
 from aim_tune.data.video import probe_video
 from analytic.errors import InputError
+
+
+def load_frames(media, count):
+    return load_frames_at(media, frame_indices(media, count))
 
 
 def write(path, stamps, codec="libx264", rotation=0, options=None, **container_options):

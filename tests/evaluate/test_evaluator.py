@@ -20,7 +20,7 @@ from analytic.devices import find_device
 from tests.checkpoints import asking, noise_png, noise_video
 from tests.tiny import FAMILIES, IMAGE, VIDEO
 
-VIEW = AimConfig(frames=4)
+UNREDUCED = AimConfig(frames=4)
 CONFIG = AimConfig(0.5, 2, 5, frames=4)
 
 
@@ -44,7 +44,9 @@ def items():
 
 
 def evaluator_of(folder, items):
-    return Subject.of(read_model(str(folder)), Slice(tuple(items), "test"), VIEW, "float32").measurements().evaluator
+    return (
+        Subject.of(read_model(str(folder)), Slice(tuple(items), "test"), UNREDUCED, "float32").measurements().evaluator
+    )
 
 
 def plain_generate(evaluator, item, config):
@@ -58,11 +60,11 @@ def test_stored_features_in_a_batch_equal_pixels_alone_and_the_costed_counts(che
     evaluator = evaluator_of(checkpoint(family), items)
     for item, answer in zip(items, evaluator.generate(items, CONFIG), strict=True):
         output = plain_generate(evaluator, item, CONFIG)
-        assert torch.equal(evaluator.features.batch([item], VIEW)["input_ids"], output.sequences[:, :-1])
+        assert torch.equal(evaluator.features.batch([item], UNREDUCED)["input_ids"], output.sequences[:, :-1])
         expected = output.logits[0][0].softmax(dim=0)[answer.tokens[0]]
         torch.testing.assert_close(torch.tensor(answer.probabilities[0]), expected, rtol=1e-3, atol=1e-6)
 
-        request = evaluator.prompts.request(item, VIEW)
+        request = evaluator.prompts.request(item, UNREDUCED)
         cost = cost_of(evaluator.prompts.shape, [request], CONFIG, Deployment(find_device("a100")))
         text = output.sequences.shape[1] - 1 - sum(request.frames)
         for layer, visual in zip(output.cache.layers, cost.visual_tokens_per_layer, strict=True):
@@ -74,7 +76,7 @@ def test_stored_features_in_a_batch_equal_pixels_alone_and_the_costed_counts(che
 def test_shared_layers_change_no_outcome_and_save_work(checkpoint, items, family):
     evaluator = evaluator_of(checkpoint(family), items)
     free = [replace(item, metric="exact") for item in items]
-    judges = [Judge(*pair, evaluator.decode) for pair in zip(free, evaluator.generate(free, VIEW), strict=True)]
+    judges = [Judge(*pair, evaluator.decode) for pair in zip(free, evaluator.generate(free, UNREDUCED), strict=True)]
     schedules = [(None, None, "pagerank"), (4, 6, "pagerank"), (4, 6, "question"), (2, 5, "question"), (3, 4, "random")]
     configs = [AimConfig(ratio, *schedule, frames=4) for schedule in schedules for ratio in (1.0, 0.5)]
     configs += [AimConfig(0.25, 2, 5, frames=4, weighted=weighted) for weighted in (False, True)]
@@ -94,14 +96,14 @@ def test_forcing_a_settings_own_answer_gives_the_probabilities_that_it_decoded_w
     free = [replace(item, metric="free-form") for item in items]
     for config in (CONFIG, replace(CONFIG, ranker="question")):
         judges = [Judge(*pair, evaluator.decode) for pair in zip(free, evaluator.generate(free, config), strict=True)]
-        outcomes = evaluator.force(free, judges, [config, VIEW])
+        outcomes = evaluator.force(free, judges, [config, UNREDUCED])
         assert max(own.distance for own, _ in outcomes) < 1e-6
         assert max(other.distance for _, other in outcomes) > 1e-3
 
 
 @pytest.mark.parametrize("family", ["smolvlm", "idefics3", "llava", "llava_onevision", "llava_next_video", "internvl"])
 def test_two_samplings_of_a_video_share_their_frames(checkpoint, items, family, monkeypatch, tmp_path):
-    evaluator, clip, views = (
+    evaluator, clip, samplings = (
         evaluator_of(checkpoint(family), items),
         items[1:2],
         [AimConfig(frames=n) for n in (4, 8, 2)],
@@ -109,10 +111,10 @@ def test_two_samplings_of_a_video_share_their_frames(checkpoint, items, family, 
     base = evaluator.model.base_model
     tower, encoded = getattr(base, "vision_tower", None) or base.vision_model, []
     tower.register_forward_hook(lambda _, __, output: encoded.append(len(output.last_hidden_state)))
-    shared = [evaluator.generate(clip, replace(view, image_size=32))[0] for view in views]
+    shared = [evaluator.generate(clip, replace(sampling, image_size=32))[0] for sampling in samplings]
     assert encoded == [4, 4]
-    for view, answer in zip(views, shared, strict=True):
-        logits = plain_generate(evaluator, clip[0], replace(view, image_size=32)).logits[0][0]
+    for sampling, answer in zip(samplings, shared, strict=True):
+        logits = plain_generate(evaluator, clip[0], replace(sampling, image_size=32)).logits[0][0]
         np.testing.assert_allclose(answer.probabilities[0], logits.softmax(dim=0)[answer.tokens[0]], rtol=1e-3)
 
 
@@ -121,7 +123,7 @@ def test_media_are_encoded_once_across_questions_and_runs(checkpoint, items):
     for expected in (1, 0):
         evaluator = evaluator_of(checkpoint("llava"), items)
         with patch.object(evaluator.features, "_run_encoder", wraps=evaluator.features._run_encoder) as encoder:
-            evaluator.generate(asked, VIEW)
+            evaluator.generate(asked, UNREDUCED)
             evaluator.generate(asked, CONFIG)
         assert encoder.call_count == expected
 
@@ -150,4 +152,4 @@ def test_items_that_the_model_cannot_take_are_named_together(checkpoint, items):
 def test_a_prompt_that_the_processor_gets_wrong_is_named(checkpoint, items):
     mixed = asking(*items[0].media, *items[1].media, "Both?", row=9)
     with pytest.raises(InputError, match=r"Row 9: .* images and a video"):
-        evaluator_of(checkpoint("smolvlm"), items).generate([mixed], VIEW)
+        evaluator_of(checkpoint("smolvlm"), items).generate([mixed], UNREDUCED)

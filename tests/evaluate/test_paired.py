@@ -9,8 +9,7 @@ from aim_tune.data import Media
 from aim_tune.data.video import probe_video
 from aim_tune.evaluate.compare import compare
 from aim_tune.results.holdout import Answer
-from aim_tune.results.paired import groups_of, items_to_prove, paired_interval
-from aim_tune.search.split import split
+from aim_tune.results.paired import groups_of, items_to_prove, paired_interval, split
 from tests.checkpoints import asking, noise_video
 
 
@@ -66,9 +65,9 @@ def test_overlapping_parts_of_a_video_are_one_group():
 @given(st.lists(st.lists(st.integers(0, 30), max_size=2), max_size=40), st.integers(0, 99))
 def test_no_image_is_on_both_sides_of_a_split(media, seed):
     items = [item_on(*names) for names in [*media, ["a"], ["b"]]]
-    parts = split(items, seed)
-    assert sorted(parts.search + parts.holdout) == list(range(len(items))) and parts.search and parts.holdout
-    assert not {m for n in parts.search for m in items[n].media} & {m for n in parts.holdout for m in items[n].media}
+    search, holdout = split(items, seed)
+    assert sorted(search + holdout) == list(range(len(items))) and search and holdout
+    assert not {m for n in search for m in items[n].media} & {m for n in holdout for m in items[n].media}
 
 
 def test_a_comparison_counts_what_changed():

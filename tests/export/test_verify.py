@@ -14,7 +14,7 @@ from aim_tune.evaluate.prompts import conversation
 from aim_tune.export.write import export_run
 from aim_tune.results.holdout import load_holdout
 from aim_tune.verify.client import media_part
-from aim_tune.verify.tokens import expectations
+from aim_tune.verify.evidence import expectations
 from tests.export.servers import free_port
 from tests.tiny import VIDEO
 

@@ -18,14 +18,18 @@ def best_device():
 
 
 @pytest.mark.parametrize(
-    ("name", "kind", "view", "dtype"),
+    ("name", "kind", "sizes", "dtype"),
     [
         ("HuggingFaceTB/SmolVLM-256M-Instruct", "image", dict(image_size=512), "bfloat16"),
         ("HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "video", dict(frames=2), None),
     ],
 )
-def test_real_weights_keep_the_contract_and_their_answers(name, kind, view, dtype):
-    data, unreduced, config = demo_slice(kind, limit=3), AimConfig(**view), AimConfig(0.75, 16, 28, "question", **view)
+def test_real_weights_keep_the_contract_and_their_answers(name, kind, sizes, dtype):
+    data, unreduced, config = (
+        demo_slice(kind, limit=3),
+        AimConfig(**sizes),
+        AimConfig(0.75, 16, 28, "question", **sizes),
+    )
     evaluator = Subject.of(read_model(name), data, unreduced, dtype).measurements().evaluator
     model, item = evaluator.model, data.items[0]
     inputs = evaluator.features.batch([item], unreduced)

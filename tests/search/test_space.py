@@ -10,10 +10,10 @@ from analytic.devices import find_device
 from analytic.presets import PRESETS
 
 
-def space_for(budget, pins):
+def space_for(budget, fixed):
     preset = PRESETS["llava-ov-7b"]
     costing = Costing.of(preset.shape, Deployment(find_device("a100")), "mean", {AimConfig(): [preset.request]})
-    return build_space(costing, budget, pins, search_inputs=False)
+    return build_space(costing, budget, fixed, search_inputs=False)
 
 
 @pytest.fixture(scope="module")

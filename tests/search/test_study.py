@@ -15,9 +15,9 @@ from aim_tune.search.space import Candidate
 from aim_tune.search.study import run_study
 
 PLACES = range(64)
-ALTERNATIVE = Candidate(AimConfig(0.3), 10.0, 0, (), "merging alone")
+ALTERNATIVE = Candidate(AimConfig(0.3), 10.0, 0, "merging alone")
 SPACE = [ALTERNATIVE] + [
-    Candidate(AimConfig(sixteenths / 16, l1, 30 - tier, ranker), 10.0 - tier, tier, ())
+    Candidate(AimConfig(sixteenths / 16, l1, 30 - tier, ranker), 10.0 - tier, tier)
     for sixteenths, l1, tier, ranker in product(range(1, 17), range(1, 25), range(3), ("pagerank", "question"))
 ]
 

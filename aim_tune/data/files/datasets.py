@@ -1,17 +1,23 @@
-"""Hugging Face datasets: choosing a split, in a folder or on the Hub."""
+"""Hugging Face datasets, in a folder or on the Hub: choosing a split, and reading its Parquet or Arrow files."""
 
+import json
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import count
 from pathlib import Path
 
-from aim_tune.data.files.arrow import read_arrow
-from aim_tune.data.files.table import Table
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from aim_tune.data.files.table import Row, Table
 from analytic.errors import InputError
 
 _SPLITS = ("validation", "valid", "val", "dev", "testdev", "test", "train")  # best to tune on first
 _SHARD_NUMBER = re.compile(r"[-_]?\d+(-of-\d+.*)?$")
+_BATCH_ROWS = 64  # a row can hold an image
 
 
 def read_shards(folder: Path) -> Table | None:
@@ -66,3 +72,42 @@ def _best_split(names: Collection[str], advice: str) -> str:
 
 def _with_split(table: Table, split: str, splits: Collection[str]) -> Table:
     return replace(table, notes=(f"Took {split}, of {', '.join(splits)}.",)) if len(splits) > 1 else table
+
+
+def read_arrow(paths: Sequence[Path]) -> Table:
+    """The shards of one table."""
+    name = "Arrow" if paths[0].suffix.lower() == ".arrow" else "Parquet"
+    return Table(name if len(paths) == 1 else f"{len(paths)} {name} files", partial(_rows, paths))
+
+
+def _rows(paths: Sequence[Path]) -> Iterator[Row]:
+    numbers = count(1)
+    for path in paths:
+        try:
+            for batch in _batches(path):
+                classes = _class_names(batch.schema)
+                for cells in batch.to_pylist():
+                    for column, names in classes.items():
+                        cells[column] = names.get(cells.get(column))
+                    yield Row(next(numbers), cells)
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{path} cannot be read: {error}\nDownload or export it again.") from None
+
+
+def _batches(path: Path) -> Iterator[pa.RecordBatch]:
+    if path.suffix.lower() == ".arrow":
+        with pa.OSFile(str(path)) as file:
+            yield from pa.ipc.open_stream(file)
+    else:
+        with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            yield from file.iter_batches(_BATCH_ROWS, use_threads=False)
+
+
+def _class_names(schema: pa.Schema) -> dict[str, dict[object, str]]:
+    """A ClassLabel column holds numbers, and the file's metadata says what they stand for."""
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    return {
+        column: dict(enumerate(feature["names"]))
+        for column, feature in features.items()
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    }

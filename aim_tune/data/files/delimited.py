@@ -9,8 +9,16 @@ from pathlib import Path
 from typing import TextIO
 
 from aim_tune.data.columns import Columns
-from aim_tune.data.files.header import HEADER_WITHIN_ROWS, Header, find_header, header_notes, rows_under
-from aim_tune.data.files.table import Row, Table, open_text
+from aim_tune.data.files.table import (
+    HEADER_WITHIN_ROWS,
+    Header,
+    Row,
+    Table,
+    find_header,
+    header_notes,
+    open_text,
+    rows_under,
+)
 from aim_tune.data.media import kind_of
 from analytic.errors import InputError
 

@@ -1,4 +1,4 @@
-"""From what the user typed after --data to a table of rows, and the folder that its paths start from."""
+"""From what the user gave as `data` to a table of rows, and the folder that its paths start from."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _USUAL_STEMS = ("questions", "metadata")
 
 
 def _read_arrow(path: Path, _columns: Columns) -> Table:
-    from aim_tune.data.files.arrow import read_arrow  # pyarrow is slow to import
+    from aim_tune.data.files.datasets import read_arrow  # pyarrow is slow to import
 
     return read_arrow([path])
 

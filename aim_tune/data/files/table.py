@@ -1,12 +1,16 @@
-"""What every kind of file is read into."""
+"""What every kind of file is read into: rows of cells, which CSV files and spreadsheets name by a header."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
+from aim_tune.data.columns import Columns, plain_name
 from analytic.errors import InputError
+
+HEADER_WITHIN_ROWS = 30
 
 
 class Row(NamedTuple):
@@ -39,3 +43,42 @@ def open_text(path: Path) -> Iterator[TextIO]:
             yield file
     except UnicodeDecodeError:
         raise InputError(f'{path} is not UTF-8 text. Save it as UTF-8 (in Excel, "CSV UTF-8").') from None
+
+
+class Header(NamedTuple):
+    number: int
+    names: list[str]
+    reading: str
+    """Under which the names were seen: a separator, or a sheet."""
+
+
+def find_header(candidates: Sequence[Header], columns: Columns, file: str, unit: str) -> Header:
+    """The candidate with the most column names that we know, or else the widest reading of the first row."""
+    candidates = [each._replace(names=[name.strip() for name in each.names]) for each in candidates]
+    candidates = [each for each in candidates if any(each.names)]
+    if not candidates:
+        raise InputError(f"{file} is empty.")
+    first = max((each for each in candidates if each.number == candidates[0].number), key=lambda each: len(each.names))
+    likely = [each for each in candidates if any(map(columns.is_essential, each.names))]
+    header = max(likely, key=lambda each: len(set(filter(columns.knows, each.names))), default=first)
+    names = [plain_name(name) for name in header.names]
+    for name in names:
+        if names.count(name) > 1 and columns.knows(name):
+            raise InputError(f"{file}, {unit} {header.number}: two columns are named {name!r}. Rename or remove one.")
+    return header
+
+
+def header_notes(header: Header, unit: str) -> tuple[str, ...]:
+    if header.number == 1:
+        return ()
+    return (f"The header is on {unit} {header.number}; what is above it was passed over.",)
+
+
+def rows_under(header: Header, records: Iterable[tuple[int, list[str]]], advice: str) -> Iterator[Row]:
+    """The numbered records as rows, without empty ones. `advice` is for a record with more cells than names."""
+    names = header.names
+    for number, cells in records:
+        if any(cell.strip() for cell in cells[len(names) :]):
+            yield Row(number, {}, f"has {len(cells)} cells under {len(names)} column names; {advice}")
+        elif any(map(str.strip, cells)) and cells != names:  # files joined end to end repeat their header
+            yield Row(number, dict(zip_longest(names, cells[: len(names)], fillvalue="")))

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from aim_tune.data.columns import Columns
-from aim_tune.data.files.header import HEADER_WITHIN_ROWS, Header, find_header, header_notes, rows_under
 from aim_tune.data.files.number_formats import as_shown
-from aim_tune.data.files.table import Row, Table
+from aim_tune.data.files.table import HEADER_WITHIN_ROWS, Header, Row, Table, find_header, header_notes, rows_under
 from analytic.errors import InputError
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import regex
 
-from aim_tune.data.scoring.sentences import Mention, the_answer
+from aim_tune.data.scoring.mentions import Mention, the_answer
 from aim_tune.data.scoring.task import Task
 from aim_tune.data.scoring.unwrap import before_doubt
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
@@ -21,11 +20,8 @@ _MOST_DEPTH = 50
 _MOST_REPAIRED_CHARACTERS = 50_000
 
 
-@dataclass(frozen=True)
-class Document:
-    """Keeps an empty object or list, which is an answer, apart from no answer."""
-
-    root: Any
+Document = dict[str, Any] | list[Any]
+"""An empty one is an answer too, so no answer is None."""
 
 
 def whole_json(text: str) -> Document | None:
@@ -33,7 +29,7 @@ def whole_json(text: str) -> Document | None:
     if not text.startswith(("{", "[")):
         return None
     try:
-        return _document(_DECODER.decode(text))
+        return _tidy(_DECODER.decode(text))
     except (ValueError, RecursionError):
         return None
 
@@ -57,14 +53,14 @@ def read_json(text: str, task: Task | None = None) -> Document | None:
         return None
     text = text[min(starts) :]
     try:
-        return _document(_DECODER.raw_decode(text)[0])
+        return _tidy(_DECODER.raw_decode(text)[0])
     except (ValueError, RecursionError):
         return _repaired(text[:_MOST_REPAIRED_CHARACTERS])
 
 
 def field_accuracy(answer: Document, label: Document) -> float:
     """The share of right values, among the label's and those that the answer adds."""
-    right, total = _compare(answer.root, label.root)
+    right, total = _compare(answer, label)
     return right / total
 
 
@@ -73,21 +69,14 @@ def _repaired(text: str) -> Document | None:
 
     try:
         root = json_repair.loads(text, skip_json_loads=True)
+        # The library makes something of any bracket, so a stub or a remark in brackets comes back with no values.
+        has_values = isinstance(root, dict | list) and any(root.values() if isinstance(root, dict) else root)
+        return _tidy(root) if has_values else None
     except (ValueError, RecursionError):
         return None
-    # The library makes something of any bracket, so a stub or a remark in brackets comes back with no values.
-    has_values = isinstance(root, dict | list) and any(root.values() if isinstance(root, dict) else root)
-    return _document(root) if has_values else None
 
 
-def _document(root: Any) -> Document | None:
-    try:
-        return Document(_tidy(root, _MOST_DEPTH))
-    except RecursionError:
-        return None
-
-
-def _tidy(value: Any, depth: int) -> Any:
+def _tidy(value: Any, depth: int = _MOST_DEPTH) -> Any:
     """With keys in lower case, and without the fields that are null or empty, which say what leaving them out does."""
     if depth < 0:
         raise RecursionError

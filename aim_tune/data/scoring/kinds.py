@@ -34,11 +34,11 @@ def label_text(label: str) -> str:
 
 
 @lru_cache(maxsize=2**12)
-def kind_of(text: str) -> str:
+def kind_of_label(text: str) -> str:
     """The name of the metric for an answer like this one. All of the text has to be of that kind."""
     if text.startswith(("[", "(", "<")) and whole_box(text):
         return "box"
-    if text.startswith(("{", "[")) and whole_json(text):
+    if text.startswith(("{", "[")) and whole_json(text) is not None:
         return "json"
     if len(text) <= _MOST_CHARACTERS_IN_A_VALUE and (kind := _kind_of_value(text)):
         return kind
@@ -47,10 +47,10 @@ def kind_of(text: str) -> str:
 
 
 def kind_of_output(text: str) -> str:
-    """As `kind_of`, for a model's unwrapped output. With no label to look for, any text is compared as prose."""
+    """As `kind_of_label`, for a model's unwrapped output. With no label to look for, any text is compared as prose."""
     if is_mostly_json(text):
         return "json"
-    kind = kind_of(without_preface(text).strip("*"))
+    kind = kind_of_label(without_preface(text).strip("*"))
     return "free-form" if kind == "exact" else kind
 
 
@@ -78,7 +78,7 @@ def _is_short_reply(text: str) -> bool:
     return len(rest.split()) < _MOST_WORDS_IN_A_VERDICT and len(sentences(rest)) == 1
 
 
-class Tally:
+class LabelKinds:
     """Counts the kinds of the labels of one category, row by row."""
 
     def __init__(self) -> None:
@@ -91,7 +91,7 @@ class Tally:
     def add(self, labels: Sequence[str], question: str) -> None:
         self.rows += 1
         texts = [label_text(label) for label in labels]
-        kinds = [kind_of(text) for text in texts]
+        kinds = [kind_of_label(text) for text in texts]
         if 2 * kinds.count("free-form") >= len(kinds):  # one short caption among long ones is a caption
             self._kinds["free-form"] += 1
             return

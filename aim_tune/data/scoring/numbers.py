@@ -7,8 +7,8 @@ from typing import NamedTuple
 import regex
 
 from aim_tune.data.scoring.dates import find_dates
+from aim_tune.data.scoring.mentions import Mention, the_answer
 from aim_tune.data.scoring.number_words import SPELLED, foreign_numbers, spelled_value
-from aim_tune.data.scoring.sentences import Mention, the_answer
 from aim_tune.data.scoring.task import Task
 from aim_tune.data.scoring.unwrap import before_doubt
 from aim_tune.data.scoring.vocabulary import BOUNDS, CURRENCIES, FUNCTION_WORDS, SCALES, UNITS

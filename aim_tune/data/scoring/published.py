@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from aim_tune.data.scoring.task import Task
 from aim_tune.data.scoring.unwrap import without_preface
 from aim_tune.data.scoring.vocabulary import ARTICLES, NUMBER_WORDS
+from aim_tune.data.scoring.words import THOUSANDS
 
 RELAXED_TOLERANCE = 0.05
 
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _VQA_PUNCTUATION = ';/[]"{}()=+\\_-><@`,?!'
 _VQA_DIGITS = {word: str(value) for word, value in NUMBER_WORDS.items() if value <= 10} | {"none": "0"}
 _VQA_CONTRACTION = re.compile(
@@ -34,7 +34,7 @@ def read_vqa(output: str, task: Task | None = None) -> str | None:
 def read_relaxed(output: str, task: Task | None = None) -> float | str | None:
     """A number if that is all there is, with "12%" as 0.12, or else the text in lower case."""
     text = without_preface(output).removesuffix(".").strip().lower()
-    number = re.fullmatch(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)\s*(%?)", _THOUSANDS.sub("", text))
+    number = re.fullmatch(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)\s*(%?)", THOUSANDS.sub("", text))
     if number is None:
         return text or None
     return float(number[1]) / (100 if number[2] else 1)

@@ -30,7 +30,7 @@ _WORD = regex.compile(
     """,
     regex.VERBOSE | regex.V1,
 )
-_THOUSANDS = regex.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+THOUSANDS = regex.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _SENTENCE_END = regex.compile(r"(?<=[.!?])\s+(?!\p{Ll}|\d)|(?<=。)|(?<![:\s])[ \t]*\n\s*")
 _CLAUSE_END = regex.compile(
     r"[;!?。、()]|[,.](?!\d)|(?<!\d),|(?<![:\s])[ \t]*\n|\b(?:and|but|with|while|including|plus|so|because)\b",
@@ -65,7 +65,7 @@ def find_words(text: str) -> list[Word]:
 
 @lru_cache(maxsize=2**12)
 def words(text: str) -> tuple[str, ...]:
-    return tuple(map(_spelling, _WORD.findall(_THOUSANDS.sub("", plain(text)))))
+    return tuple(map(_spelling, _WORD.findall(THOUSANDS.sub("", plain(text)))))
 
 
 def key_words(text: str) -> tuple[str, ...]:

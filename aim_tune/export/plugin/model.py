@@ -19,7 +19,7 @@ from analytic.families import FAMILIES, VLLM_FAMILIES
 from analytic.families.family import Encoded, Numbers, join_frames
 
 
-class Merging(torch.nn.Module):
+class MergingModel(torch.nn.Module):
     """Mixed into the family's model."""
 
     manifest: Manifest
@@ -70,7 +70,7 @@ def merging_model(manifest: Manifest) -> type:
     def build_processor(info: Any, dummy_inputs: Any) -> Any:
         return _extended(factories.processor(info, dummy_inputs), MergingProcessor)(info, dummy_inputs)
 
-    mixins = (Merging, KeptPositions) if FAMILIES[manifest.model_type].mrope else (Merging,)
+    mixins = (MergingModel, KeptPositions) if FAMILIES[manifest.model_type].mrope else (MergingModel,)
     return type(
         architecture(manifest),
         (*mixins, stock),

@@ -12,8 +12,8 @@ from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoLoader
 from aim_tune.data import load_frames_at
 from aim_tune.data.video import probe_video
 from aim_tune.export.manifest import Manifest
-from aim_tune.inputs import _shrink, sampled_frames
-from analytic.families import VLLM_FAMILIES
+from aim_tune.inputs import sampled_frames, shrink
+from analytic.families import FAMILIES, VLLM_FAMILIES
 from analytic.families.family import Encoded
 from analytic.geometry import shrunk
 from analytic.tiling.square import split_grid
@@ -29,7 +29,7 @@ class MergingInfo:
 
     def parse_mm_data(self, mm_data: Any, **options: Any) -> Any:
         items = super().parse_mm_data(mm_data, **options)  # type: ignore[misc]
-        if (image_size := self.manifest.config.image_size) and not VLLM_FAMILIES[self.manifest.model_type].own_size:
+        if (image_size := self.manifest.config.image_size) and not FAMILIES[self.manifest.model_type].own_size:
             for each in items.values():
                 each.data = [_fitted(media, image_size) for media in each.data]
         return items
@@ -118,11 +118,11 @@ def _fitted(media: Any, image_size: int) -> Any:
         case (frames, dict() as metadata):
             return _fitted(frames, image_size), metadata
         case Image.Image():
-            return _shrink(media, image_size)
+            return shrink(media, image_size)
         case np.ndarray(shape=(*_, height, width, 3)):
             if shrunk(width, height, image_size) == (width, height):
                 return media
             if media.ndim == 3:
-                return np.asarray(_shrink(Image.fromarray(media), image_size))
+                return np.asarray(shrink(Image.fromarray(media), image_size))
             return np.stack([_fitted(frame, image_size) for frame in media])
     raise ValueError(f"A {type(media).__name__} cannot be given the tuned image size. Pass PIL images or RGB arrays.")

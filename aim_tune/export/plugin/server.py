@@ -14,10 +14,10 @@ def architecture(manifest: Manifest) -> str:
 
 def required_options(manifest: Manifest) -> dict[str, Any]:
     """The server's options that are part of the setting. The command gives them, and the model checks them."""
-    family, options = VLLM_FAMILIES[manifest.model_type], dict[str, Any]()
-    if family.own_size and manifest.config.image_size:
+    options: dict[str, Any] = {}
+    if FAMILIES[manifest.model_type].own_size and manifest.config.image_size:
         options["mm_processor_kwargs"] = {"size": {"longest_edge": manifest.config.image_size}}
-    if family.video:
+    if VLLM_FAMILIES[manifest.model_type].video:
         options["media_io_kwargs"] = {"video": {"video_backend": manifest.id}}
     return options
 

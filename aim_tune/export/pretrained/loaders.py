@@ -1,17 +1,20 @@
 """What transformers' Auto classes find in an exported folder. Each loads the stock object and adds the setting."""
 
 import copy
+import json
 import logging
 import os
+from contextlib import ExitStack
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoConfig, AutoProcessor, PreTrainedConfig
 from transformers.utils import cached_file
 from transformers.utils.versions import require_version
 
 from aim_tune.export.manifest import MANIFEST, Manifest
-from aim_tune.export.pretrained.probe import answer_probes
 from aim_tune.export.pretrained.processor import with_setting
 from aim_tune.runtime.patch import apply
 from analytic.errors import InputError
@@ -50,7 +53,7 @@ class AimModel(_Loader):
         # Collecting the context would close it, so it lives as long as the model.
         model._aim_context = apply(model, manifest.config)
         model._aim_context.__enter__()
-        answer_probes(model, manifest)
+        _answer_probes(model, manifest)
         logging.getLogger("aim_tune").warning("%s", manifest)  # the lowest level that is shown by default
         return loaded
 
@@ -75,3 +78,27 @@ def _base_model(folder: str, options: dict[str, Any]) -> tuple[Manifest, str, di
         raise InputError(f"The model of this export is not at {source}. Set {MODEL_VARIABLE} to the folder of a copy.")
     revision = None if Path(source).is_dir() else manifest.revision
     return manifest, source, options | {"revision": revision, "subfolder": "", "trust_remote_code": False}
+
+
+def _answer_probes(model: Any, manifest: Manifest) -> None:
+    """With `aim_probe=True`, `generate` runs the prompt and answers with the tokens that each layer was seen to get.
+
+    That lets `verify` see the reduction through an OpenAI API, whose token counts are taken before the model runs.
+    """
+    generate = model.generate
+
+    @wraps(generate)
+    def generate_or_report(*args: Any, aim_probe: bool = False, **kwargs: Any) -> Any:
+        if not aim_probe:
+            return generate(*args, **kwargs)
+        counts: list[int] = []
+        with ExitStack() as hooks:
+            for layer in model.get_decoder().layers:
+                hooks.enter_context(layer.mlp.register_forward_pre_hook(lambda _, x: counts.append(x[0].shape[1])))
+            generate(*args, **kwargs | {"max_new_tokens": 1})
+        report = json.dumps({"id": manifest.id, "setting": str(manifest.config), "tokens_per_layer": counts})
+        prompt = kwargs["input_ids"]
+        reply = kwargs["tokenizer"].tokenizer.encode(report, add_special_tokens=False)
+        return torch.cat([prompt, prompt.new_tensor([reply])], dim=1)
+
+    model.generate = generate_or_report

@@ -8,7 +8,7 @@ from urllib.request import urlopen
 from transformers.image_utils import load_image
 
 from aim_tune.config import AimConfig
-from aim_tune.inputs import Messages, _shrink, prepare
+from aim_tune.inputs import Messages, Sizing, load_media, no_thinking, shrink
 from analytic.errors import InputError
 
 _FETCH_SECONDS = 60
@@ -17,19 +17,18 @@ _SAMPLING = ("num_frames", "fps", "do_sample_frames", "load_audio_from_video")
 
 
 def with_setting(stock: Any, config: AimConfig) -> Any:
-    tiles = hasattr(stock.image_processor, "max_image_size")
 
     def fitted(images: Any) -> Any:
         if isinstance(images, list | tuple):
             return [fitted(each) for each in images]
-        return _shrink(load_image(images), config.image_size)
+        return shrink(load_image(images), config.image_size)
 
     class Processor(type(stock)):  # type: ignore[misc]
         def __call__(self, images: Any = None, text: Any = None, videos: Any = None, **options: Any) -> Any:
             if videos is not None:
                 raise InputError("Pass videos through apply_chat_template, which picks the frames that were tuned.")
             if images is not None and config.image_size:
-                if tiles:
+                if Sizing(stock.image_processor, config.image_size).own_size:
                     options["size"] = {"longest_edge": config.image_size}
                 else:
                     images = fitted(images)
@@ -39,34 +38,18 @@ def with_setting(stock: Any, config: AimConfig) -> Any:
             if not options.get("tokenize"):
                 return stock.apply_chat_template(conversation, *args, **options)
             conversations, _ = stock._normalize_conversations(conversation)
-            drafts = [prepare(_Drafting(stock), _fetched(messages), config) for messages in conversations]
-            ours = {name: value for _, call in drafts for name, value in call["processor_kwargs"].items()}
+            loaded = [load_media(stock, _fetched(messages), config) for messages in conversations]
+            ours = {name: value for _, own in loaded for name, value in own.items()}
             if "video_metadata" in ours:
-                clips = [call["processor_kwargs"].get("video_metadata", ()) for _, call in drafts]
-                ours["video_metadata"] = [clip for each in clips for clip in each]
+                ours["video_metadata"] = [clip for _, own in loaded for clip in own.get("video_metadata", ())]
             theirs = _without_sampling(options.get("processor_kwargs") or {})
-            options = _without_sampling(options) | {"processor_kwargs": theirs | ours}
-            if "enable_thinking" in drafts[0][1]:
-                options.setdefault("enable_thinking", False)
-            return stock.apply_chat_template([messages for messages, _ in drafts], *args, **options)
+            options = no_thinking(stock) | _without_sampling(options) | {"processor_kwargs": theirs | ours}
+            return stock.apply_chat_template([messages for messages, _ in loaded], *args, **options)
 
     Processor.__name__ = type(stock).__name__
     processor = copy.copy(stock)
     processor.__class__ = Processor
     return processor
-
-
-class _Drafting:
-    """A processor that hands back the call which `prepare` makes of it, so that a batch can be made of several."""
-
-    def __init__(self, stock: Any) -> None:
-        self._stock = stock
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stock, name)
-
-    def apply_chat_template(self, messages: Messages, **options: Any) -> tuple[Messages, dict[str, Any]]:
-        return messages, options
 
 
 def _without_sampling(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -165,7 +165,7 @@ def test_a_budget_on_the_first_token_searches_frames(search, checkpoint, tmp_pat
         **arguments, budget=Budget(ttft_ms=0.8 * whole.baseline.ttft_ms), encoder_ratio=1, out=tmp_path / "run"
     )
     assert run.chosen.ttft_ms <= 0.8 * run.baseline.ttft_ms
-    assert max(stored.view.frames for stored in run.costing.views) == 16
+    assert max(each.frames for each in run.costing.preprocessings) == 16
     assert len({point.config.frames for point in run.trials}) > 2
     assert AimConfig.load(tmp_path / "run").frames == run.chosen.config.frames
     assert run.measure == "agreement" and "near chance" in " ".join(wording.notes(run))

@@ -1,4 +1,4 @@
-"""Search on the real model: score the settings that were tried, then confirm a few on the holdout."""
+"""After the search: cost and score the settings that were tried, then confirm a few on the holdout."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,17 +16,17 @@ from aim_tune.results.choice import best_fitting, front_of
 from aim_tune.results.costing import Costing
 from aim_tune.results.holdout import KEPT_ITEMS, Holdout
 from aim_tune.results.result import Point, Scores, SearchScore
-from aim_tune.search.estimates import Observation, estimate_scores
-from aim_tune.search.study import Found
+from aim_tune.search.estimates import with_estimates
+from aim_tune.search.halving import SuccessiveHalving
 
 CONFIRMED_NEIGHBOURS = 2
 MAPPED_ITEMS = 3
 
 
-def points_of(found: Found, measurements: Measurements, places: Sequence[int], costing: Costing) -> list[Point]:
+def points_of(found: SuccessiveHalving, costing: Costing) -> list[Point]:
     """The unreduced model and every setting that was tried, as yet without estimated scores."""
     seen = max((len(each.outcomes) for each in found.tried.values()), default=0)
-    places = places[:seen]
+    measurements, places = found.measurements, found.places[:seen]
     labelled = np.array([bool(measurements.items[place].answers) for place in places], dtype=bool)
     reference = measurements.outcomes(places, [costing.unreduced])[0].reshape(seen, len(Outcome._fields))
 
@@ -56,15 +56,14 @@ def points_of(found: Found, measurements: Measurements, places: Sequence[int], c
 
 def confirm(
     points: list[Point],
-    measurements: Measurements,
+    found: SuccessiveHalving,
     holdout: Sequence[int],
     costing: Costing,
     budget: Budget,
-    trusts_labels: bool,
     deadline: float,
 ) -> tuple[list[Point], Holdout]:
     """Run the contenders with `generate()` on the holdout. The first of `points` is the unreduced model."""
-    contenders = _contenders(points, costing, budget)
+    measurements, contenders = found.measurements, _contenders(points, costing, budget)
     unreduced, configs = costing.unreduced, [point.config for point in contenders]
     together = configs if budget.max_drop is None else configs[:1]
 
@@ -84,7 +83,7 @@ def confirm(
             step = f"Confirming {config} on {len(places)} held-out items"
             answers[config] = measurements.answers(places, [config], step)[0]
             result = results[config] = compare(items, unreduced, answers[unreduced], answers[config])
-            change = (trusts_labels and result.accuracy_change) or result.agreement_change
+            change = (found.trusts_labels and result.accuracy_change) or result.agreement_change
             # Nothing after a failed test is certified, but a setting that looks safe is still worth knowing of.
             if budget.max_drop is not None and (not change or -change.value > budget.max_drop):
                 break
@@ -101,7 +100,7 @@ def confirm(
     ]
     limits = [measurements.lengths.most(item, answer) for item, answer in zip(items, answers[unreduced], strict=True)]
     kept = {AimConfig(**config.to_dict()): own for config, own in answers.items()}
-    return _with_estimates(trials), Holdout(tuple(items), tuple(limits), kept)
+    return with_estimates(trials), Holdout(tuple(items), tuple(limits), kept)
 
 
 def _contenders(points: list[Point], costing: Costing, budget: Budget) -> list[Point]:
@@ -112,25 +111,6 @@ def _contenders(points: list[Point], costing: Costing, budget: Budget) -> list[P
         front = front[:: max(1, -(-len(front) // CONFIRMED_NEIGHBOURS))]
     picked = [point for point in fitting if point is fitting[0] or point in front or point.label]
     return sorted((point for point in picked if point is not points[0]), key=lambda point: point.loss)
-
-
-def _with_estimates(trials: list[Point]) -> list[Point]:
-    estimates = zip(trials, _estimates(trials, "accuracy"), _estimates(trials, "agreement"), strict=True)
-    return [replace(point, estimate=Scores(accuracy, agreement)) for point, accuracy, agreement in estimates]
-
-
-def _estimates(trials: list[Point], measure: str) -> Sequence[float | None]:
-    unreduced, *reduced = trials
-    if (whole := getattr(unreduced.holdout, measure)) is None:
-        return [None] * len(trials)
-    searched, held_out = [], []
-    for point in reduced:
-        if point.search and (own := getattr(point.search, measure)) is not None:
-            share = own / (getattr(unreduced.search, measure) or 100)
-            searched.append(Observation(point.loss, share, point.search.items))
-        if point.holdout and (own := getattr(point.holdout, measure)) is not None:
-            held_out.append(Observation(point.loss, own, point.holdout.items))
-    return estimate_scores([point.loss for point in trials], whole, searched, held_out)
 
 
 def with_maps(holdout: Holdout, places: Sequence[int], measurements: Measurements, config: AimConfig) -> Holdout:
