@@ -2,16 +2,18 @@
 
 from aim_tune.data.demo import demo_slice
 from aim_tune.data.image import load_image
-from aim_tune.data.item import Item, Message, Slice
+from aim_tune.data.item import Item, Message, Score, Slice
 from aim_tune.data.media import Media, visuals_of
 from aim_tune.data.reader import read_slice
 from aim_tune.data.scoring.unwrap import after_reasoning
-from aim_tune.data.video import frame_indices, load_frames_at, media_bytes
+from aim_tune.data.video import Clip, frame_indices, load_frames_at, media_bytes
 
 __all__ = [
+    "Clip",
     "Item",
     "Media",
     "Message",
+    "Score",
     "Slice",
     "after_reasoning",
     "demo_slice",

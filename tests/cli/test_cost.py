@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from aim_tune.cli.app import app
+from aim_tune.cli.app import _message, app
 from analytic.errors import InputError
 from tests.tiny import CONFIGS
 
@@ -89,8 +89,9 @@ def test_a_users_text_is_not_read_as_markup(tmp_path):
     ],
 )
 def test_bad_input_says_what_to_do(arguments, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError) as refusal:
         run(*arguments.split())
+    assert message in _message(refusal.value)
 
 
 def test_devices_lists_where_each_fit_comes_from():
@@ -101,7 +102,7 @@ def test_devices_lists_where_each_fit_comes_from():
 
 def test_a_preset_is_costed_without_the_heavy_libraries():
     script = (
-        "import sys; from aim_tune.cli.app import app; app(['cost'], standalone_mode=False); "
+        "import sys; from aim_tune.cli.app import _message, app; app(['cost'], standalone_mode=False); "
         "sys.exit(str({'torch', 'transformers', 'pandas', 'scipy'} & set(sys.modules) or '') or 0)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

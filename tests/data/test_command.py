@@ -47,3 +47,10 @@ def test_heavy_libraries_load_late():
     loaded = "import sys, {}; print(sorted(sys.modules.keys() & {}))"
     assert python("-c", loaded.format("aim_tune.cli.data", {"av", "PIL", "pyarrow", "pandas"})).stdout == "[]\n"
     assert python("-c", loaded.format("aim_tune.data", {"torch", "transformers", "pyarrow"})).stdout == "[]\n"
+
+
+def test_the_note_on_skipped_rows_names_flags(put_image, put_file):
+    put_image("a.png")
+    path = put_file("image,question\na.png,What?\ngone.png,What?\n", "rows.csv")
+    shown = CliRunner().invoke(app, ["data", str(path), "--skip-bad-rows"], catch_exceptions=False).stdout
+    assert "--media-dir" in shown and "`" not in shown

@@ -165,8 +165,8 @@ def test_a_phones_photo_is_upright_for_us_and_for_a_server(format):
 def test_a_server_needs_the_pdf_and_heic_libraries_only_for_such_files(monkeypatch):
     from transformers.dynamic_module_utils import get_imports
 
-    for library, module in (("pypdfium2", "pages"), ("pillow_heif", "image")):
-        assert library not in get_imports(sys.modules[f"aim_tune.data.{module}"].__file__)
+    for library in ("pypdfium2", "pillow_heif"):
+        assert library not in get_imports(sys.modules["aim_tune.data.image"].__file__)
         monkeypatch.setitem(sys.modules, library, None)
     assert len(probe_images(document("TIFF"), "x")) == 3
     for content, library in ((document("PDF"), "pypdfium2"), (b"\0\0\0\x18ftypheic", "pillow-heif")):

@@ -142,7 +142,7 @@ def test_no_reduction_wins_where_reducing_costs_more_time_than_it_saves(search):
     assert wording.recommendation(run).startswith("Keep the unreduced model")
 
 
-def test_pins_hold_and_a_users_ranker_runs(search):
+def test_fixed_values_hold_and_a_users_ranker_runs(search):
     used = []
 
     def first_tokens(attention):
