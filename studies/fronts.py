@@ -60,7 +60,7 @@ class Cell:
         fast = fast[np.argsort(self.speed_ups[fast])]  # of equal scores, the gentler setting wins
         half = self.groups % 2 == 0
         picks = [int(fast[self.scores[fast][:, other].mean(axis=1).argmax()]) for other in (~half, half)]
-        return float(self.speed_ups[picks].min()), np.where(half, *self.scores[picks]), picks
+        return float(self.speed_ups[picks].min()), np.where(half, self.scores[picks[0]], self.scores[picks[1]]), picks
 
 
 def settings_of(workload: str, layers: int) -> dict[str, list[AimConfig]]:

@@ -23,8 +23,7 @@ _ROWS = {
     "llm_tflops": "LLM TFLOPs *",
     "roofline_ms": "Roofline prefill, ms *",
 }
-_UNCHANGED = ("weights_gb",)
-_OVERHEADS = ("merge_ms", "rank_ms")
+_WITHOUT_GAIN = ("weights_gb", "merge_ms", "rank_ms")
 
 
 def print_cost(report: Mapping[str, Any]) -> None:
@@ -53,7 +52,7 @@ def _predictions(report: Mapping[str, Any]) -> Table:
     table.add_column("Bound by")
     for key, label in _ROWS.items():
         before, gains = report["baseline"][key], ["", ""]
-        if key not in _UNCHANGED + _OVERHEADS and before:
+        if key not in _WITHOUT_GAIN and before:
             gains = [
                 f"{before / after:.{1 if before < 100 * after else 0}f}×"
                 for after in (report[key], report["least"][key])

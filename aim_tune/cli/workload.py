@@ -60,7 +60,8 @@ def from_slice(model: ModelFiles, sizes: Preprocessing, text_tokens: int | None,
 
     preset, count = model.preset, len(data.items)
     text_tokens = text_tokens or (preset.paper_text_tokens if preset else None)
-    texts = [text_tokens] * count if text_tokens else question_tokens(model, [item.question for item in data.items])
+    chats = ["\n".join(message.text for message in item.messages) for item in data.items]
+    texts = [text_tokens] * count if text_tokens else question_tokens(model, chats)
     notes: tuple[str, ...] = ()
     if texts is None:
         texts = [TEXT_TOKENS] * count

@@ -1,5 +1,6 @@
 """From a record to an item: its chat, its media, its right option and its metric."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -16,6 +17,9 @@ from aim_tune.data.record import Record
 from aim_tune.data.scoring.options import LETTERS
 from aim_tune.data.scoring.task import Task
 from analytic.errors import InputError
+
+_ASKS_DATE = re.compile(r"\bdate\b", re.IGNORECASE)
+_COUNT_OF_DAYS = re.compile(r"[2-5]\d{4}")  # from 1954 to 2064
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Assembler:
             answers = tuple(dict.fromkeys(names[self.convention.position(label)] for label in record.labels))
         if isinstance(self.metric, str):
             _check_metric(metric, answers, record.options)
+        elif not custom:
+            _check_dates(record.question, answers)
 
         additions = self._additions(record, benchmark)
         messages = self._messages(record, "".join(additions.values()), item_id)
@@ -82,6 +88,15 @@ class Assembler:
         last = Turn("user", joined(record.turns[-1].parts, split_at_placeholders(addition)))
         listed = [self.locator.media(role, value, record.span, item_id) for role, value in record.media]
         return place_media([*record.turns[:-1], last], listed, locate)
+
+
+def _check_dates(question: str, answers: tuple[str, ...]) -> None:
+    """A spreadsheet keeps a date as a count of days, and saves that if the cell has lost its format."""
+    if _ASKS_DATE.search(question) and (days := next(filter(_COUNT_OF_DAYS.fullmatch, answers), None)):
+        raise InputError(
+            f"its answer {days} looks like a spreadsheet's number for a date; format that column as dates and save it "
+            "again, or if it is a number, pass `metric` auto"
+        )
 
 
 def _check_metric(metric: str, answers: tuple[str, ...], options: tuple[str, ...]) -> None:

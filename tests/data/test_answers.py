@@ -385,3 +385,9 @@ def test_labels_of_0_and_1_are_no_and_yes(put_file, metric):
 def test_the_reference_cases(shared_data, name, metric):
     items = read_slice(shared_data / f"cases/{name}.jsonl").items
     assert {(item.metric, item.score(item.answers[0]).value) for item in items} == {(metric, 1)}
+
+
+def test_a_loose_paraphrase_beats_another_sentence_of_the_same_build():
+    caption, item = "A man is riding a bicycle down a busy street.", asked()
+    loose, other = "A person rides a bike along a crowded road.", "A woman is cooking in a kitchen."
+    assert item.agreement(loose, caption) > item.agreement(other, caption)

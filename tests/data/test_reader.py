@@ -288,3 +288,11 @@ def test_a_system_column_is_sent_as_the_system_message(tmp_path):
     (tmp_path / "rows.csv").write_text("image,System Prompt,question\na.png,Be brief.,What?\n")
     (item,) = read_slice(tmp_path / "rows.csv").items
     assert [(each.role, each.text) for each in item.messages] == [("system", "Be brief."), ("user", "What?")]
+
+
+def test_a_date_that_a_spreadsheet_saved_as_a_number_is_named(tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    (tmp_path / "rows.csv").write_text("image,question,answer\na.png,The total?,45376\na.png,The date?,45376\n")
+    with pytest.raises(InputError, match=r"1 bad row:\n  line 3: its answer 45376 looks like a spreadsheet's"):
+        read_slice(tmp_path / "rows.csv")
+    assert len(read_slice(tmp_path / "rows.csv", metric="auto").items) == 2

@@ -54,8 +54,11 @@ def lmms_eval(run, folder):
     return json.loads(results[0].read_text())["results"]["local"]["exact_match,none"]
 
 
-def test_videos_get_the_tuners_answers(run_of, checkpoint, tmp_path):
-    run = run_of(checkpoint("qwen2_vl"), "video", ratio=0.5, l1=1, l2=3, floor=0.0, frames=4)
+@pytest.mark.parametrize(
+    "steps", [dict(l1=1, l2=3, floor=0.0), dict(merge="ward", encoder_ratio=0.4)], ids=["prune", "encoder"]
+)
+def test_videos_get_the_tuners_answers(run_of, checkpoint, tmp_path, steps):
+    run = run_of(checkpoint("qwen2_vl"), "video", ratio=0.5, frames=4, **steps)
     result, holdout = Result.load(run), load_holdout(run)
     assert holdout.answers[result.chosen.config] != holdout.answers[result.baseline.config]  # or both would pass
     assert lmms_eval(run, tmp_path) == 1

@@ -75,6 +75,11 @@ def save_wide_checkpoint(family, folder):
     return folder
 
 
+def merging(family):
+    """The two merges take turns, since each family starts an engine of its own."""
+    return {"weighted": True} if list(FAMILIES).index(family) % 2 else {"merge": "ward"}
+
+
 def prompts(family):
     wide, tall, clip = ("image", noise_png(1, (160, 90))), ("image", noise_png(2, (40, 50))), ("video", noise_video(3))
     several = [[wide, tall]] if family != "llava_onevision" else []
@@ -101,7 +106,13 @@ def tiny_results(request, run_of, tmp_path_factory):
         kind, frames = ("video", FRAMES) if FAMILIES[family].video else ("image", None)
         written = export_run(
             run_of(
-                models[family], kind, ratio=RATIO, weighted=True, frames=frames, image_size=IMAGE_SIZE, target="vllm"
+                models[family],
+                kind,
+                ratio=RATIO,
+                frames=frames,
+                image_size=IMAGE_SIZE,
+                target="vllm",
+                **merging(family),
             )
         )
         words = [*written.serve[2:], *SMALL, "--dtype", "float32"]
@@ -124,7 +135,7 @@ def test_vllm_computes_what_the_tuner_scored(family, tiny_results):
     assert isinstance(results[family], list), results[family]
     model = hf.AutoModelForImageTextToText.from_pretrained(models[family])
     processor = hf.AutoProcessor.from_pretrained(models[family])
-    config = AimConfig(RATIO, frames=FRAMES, image_size=IMAGE_SIZE, weighted=True)
+    config = AimConfig(RATIO, frames=FRAMES, image_size=IMAGE_SIZE, **merging(family))
     lengths = []
     model.get_decoder().layers[0].mlp.register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
     for media, served in zip(prompts(family) * 2, results[family], strict=True):

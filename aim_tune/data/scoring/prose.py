@@ -58,7 +58,8 @@ def similarity(text: str, reference: str) -> float:
     total = first.trigrams.total() + second.trigrams.total()
     content = 2 * (first.trigrams & second.trigrams).total() / total
     order_of_content = Indel.normalized_similarity(first.stems, second.stems)
-    order_of_all = Indel.normalized_similarity(first.words, second.words)
+    # Any two sentences share "a", "is" and "the", so those count only as far as the content does.
+    order_of_all = Indel.normalized_similarity(first.words, second.words) * content**0.5
     return 0.5 * content + 0.35 * order_of_content + 0.15 * order_of_all
 
 
