@@ -106,9 +106,9 @@ def _argument(parameter: Parameter, panel: str) -> inspect.Parameter:
         name += f"/--no-{name[2:]}"
     if parameter.choices:
         text += f" One of {', '.join(parameter.choices)}."
-    option = Option(
-        name, help=text, rich_help_panel=panel, show_default=bool(parameter.default) and str(parameter.default)
-    )
+    # A setting's default does not hold in a search, which tries what is not given.
+    default = str(parameter.default) if parameter.default and panel != SETTING else False
+    option = Option(name, help=text, rich_help_panel=panel, show_default=default)
     annotation = Annotated[parameter.type | None, option]  # type: ignore[name-defined]
     return inspect.Parameter(parameter.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 

@@ -37,8 +37,10 @@ def search(
 ) -> None:
     """Find how far a model's visual tokens can be cut within a budget, and what that loses.
 
-    With no command it searches, chooses and writes a run folder. --frames and --image-size define the unreduced model,
-    and any other flag of a setting fixes that value. With no --model it plans from the AIM paper's published scores.
+    With no command it searches, chooses and writes a run folder.
+    --frames and --image-size define the unreduced model.
+    Any other flag of a setting fixes that value.
+    With no --model it plans from the AIM paper's published scores.
     """
     if command := context.invoked_subcommand:
         for each in context.command.params:
