@@ -98,6 +98,11 @@ def _downscale_tiles(tower, ratio):
         kwargs.pop("patch_attention_mask", None)
         return (), {**kwargs, "interpolate_pos_encoding": True}
 
+    def positions(table, args, output):
+        small = _smaller(seen["side"], ratio)
+        grid = table.weight.T.reshape(1, -1, seen["side"], seen["side"])
+        return interpolate(grid, small, mode="bicubic", align_corners=True).flatten(2).mT
+
     def enlarged(hidden):
         small = _smaller(seen["side"], ratio)
         grid = hidden[:, first:].mT.reshape(len(hidden), -1, small, small)
@@ -110,6 +115,8 @@ def _downscale_tiles(tower, ratio):
 
     yield tower.register_forward_pre_hook(before, with_kwargs=True)
     yield tower.register_forward_hook(after)
+    if type(tower).__name__.startswith(("Idefics3", "SmolVLM")):
+        yield tower.embeddings.position_embedding.register_forward_hook(positions)
 
 
 def _resized(values, grids, places, new_grids, side, **how):

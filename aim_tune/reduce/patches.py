@@ -1,5 +1,6 @@
 """Shorten what a vision encoder's blocks receive, and make their output a whole grid again."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -62,6 +63,14 @@ def shrink(pixels: Tensor, height: int, width: int) -> Tensor:
     small = interpolate(pixels.float(), (height, width), mode="bicubic", antialias=True)
     # With channels last, each patch's embedding comes out in one piece, and no block has to copy it.
     return small.to(pixels.dtype).contiguous(memory_format=torch.channels_last)
+
+
+def shrink_positions(table: Tensor, rows: int, columns: int) -> Tensor:
+    """Resize a square grid's position embeddings [places, width] to [rows × columns, width]. Edges stay edges."""
+    side = math.isqrt(len(table))
+    grid = table.view(1, side, side, -1).permute(0, 3, 1, 2)
+    small = interpolate(grid, (rows, columns), mode="bicubic", align_corners=True)
+    return small.permute(0, 2, 3, 1).reshape(rows * columns, -1)
 
 
 def enlarge(grid: Tensor, rows: int, columns: int) -> Tensor:

@@ -116,6 +116,21 @@ def test_a_downscaled_tile_keeps_its_padding_masked():
     assert masks[0].tolist() == [[[True] * 6] * 3 + [[False] * 6] * 3]
 
 
+@pytest.mark.parametrize("family", ["idefics3", "smolvlm"])
+def test_a_downscaled_tile_has_positions_from_edge_to_edge_unless_it_is_padded(family):
+    model = tiny_model(family)
+    tower, embedded = model.model.vision_model, []
+    tower.embeddings.register_forward_hook(lambda _, args, output: embedded.append(output))
+    live = torch.ones(2, 8, 8, dtype=torch.bool)
+    live[1, 4:] = False
+    with reduced_encoder(model, 0.55, "downscale"):
+        tower(torch.zeros(2, 3, 32, 32), live)
+    whole, padded = (embedded[0] - tower.embeddings.patch_embedding.bias).unflatten(1, (6, 6))
+    table = tower.embeddings.position_embedding.weight.unflatten(0, (8, 8))
+    close(whole[::5, ::5], table[::7, ::7])
+    close(padded[:3], table[[0, 2, 5]][:, [0, 1, 2, 4, 5, 6]])
+
+
 @pytest.mark.parametrize("family", TOWERS)
 def test_sdpa_stays_on_its_fused_kernels(model, family):
     inputs = tiny_inputs(family, tiny_prompt(family, "image", 1))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_max_pool2d, pad
 
-from aim_tune.reduce.patches import enlarge, merge_patches, shrink
+from aim_tune.reduce.patches import enlarge, merge_patches, shrink, shrink_positions
 from aim_tune.reduce.ward import Members
 from aim_tune.runtime.encoder.attention import weigh_keys
 from aim_tune.runtime.encoder.call import Call, current_call, run_tower
@@ -28,6 +28,8 @@ class TiledTower:
     """They come before the patches, and are never merged or resized."""
     asks_to_interpolate: bool = False
     """Whether the tower must be told to stretch its positions over a grid of another size. The others just do."""
+    rounds_positions: bool = False
+    """Whether it stretches them by rounding each patch's place down, which skips the last row and column."""
     blocks_input: str = "inputs_embeds"
 
     def merge(self, undo: ExitStack, tower: Any, ratio: float) -> None:
@@ -65,6 +67,8 @@ class TiledTower:
             return run_tower(Call(restore=restore), forward, kwargs)
 
         wrap(undo, tower, "forward", enter_tower)
+        if self.rounds_positions:
+            _interpolate_positions(undo, tower.embeddings)
 
     def _merged(self, hidden: Tensor, ratio: float, call: Call) -> Tensor:
         """Merge [tiles, tokens, width], and tell `call` the sizes and the way back."""
@@ -86,3 +90,22 @@ class TiledTower:
 
     def _after_class_tokens(self, hidden: Tensor, patches: Tensor) -> Tensor:
         return torch.cat([hidden[:, : self.class_tokens], patches], dim=1) if self.class_tokens else patches
+
+
+def _interpolate_positions(undo: ExitStack, embeddings: Any) -> None:
+    """SmolVLM's encoder leans on a few positions in its last column, and loses much without them."""
+
+    def enter_embeddings(forward: Forward, kwargs: dict[str, Any]) -> Any:
+        current_call().live = kwargs[_MASK]
+        return forward(**kwargs)
+
+    def look_up(forward: Forward, kwargs: dict[str, Any]) -> Tensor:
+        live, places = current_call().live, kwargs["input"]
+        assert live is not None
+        table = forward(torch.arange(embeddings.num_positions, device=places.device))
+        # A padded tile's positions are rounded without this step too, so they stay that way.
+        unpadded = live.flatten(1).all(dim=1).to(table.device)
+        return torch.where(unpadded[:, None, None], shrink_positions(table, *live.shape[1:]), forward(places))
+
+    wrap(undo, embeddings, "forward", enter_embeddings)
+    wrap(undo, embeddings.position_embedding, "forward", look_up)
