@@ -33,7 +33,7 @@ SMALLER_INPUTS: dict[str, list[dict[str, Any]]] = {
     "receipts": [{"image_size": 512}],
     "clips": [{"frames": 2}, {"frames": 1}],
 }
-ENCODER_RATIOS = (0.55, 0.4)
+ENCODER_RATIOS = (0.55, 0.46)
 SPEED_UPS = (1.5, 1.8, 2.5, 3.0)
 TIMED_ITEMS = 6
 TIMING_SECONDS = 30

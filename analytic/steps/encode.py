@@ -20,7 +20,7 @@ from analytic.vision import encode
 from analytic.ward import ENCODER_PACE, shares_gram, ward_bytes, ward_rounds, ward_work
 
 ENCODER_METHODS = ("merge", "downscale")
-ENCODER_RATIOS = (0.75, 0.55, 0.4, 0.3)
+ENCODER_RATIOS = (0.75, 0.55, 0.46, 0.3)
 """Few, because a search has to encode its items once for each."""
 _RESIZE_CALLS = 30
 _PLACING_CALLS = 16
