@@ -41,8 +41,8 @@ def _shape(config: Config, image_processor: Config, video_processor: Config) -> 
             f"A language model of type {text_type!r} cannot be costed. The supported types are {', '.join(DECODERS)}."
         )
     decoder = DECODERS[text_type].read({**text, "tie_word_embeddings": tied})
-    vision = {**config["vision_config"], "model_type": family.tower_type(config["vision_config"])}
-    tower, tiling = family.read({**config, "vision_config": vision}, image_processor, video_processor, decoder.hidden)
+    config = {**config, "tower_type": family.tower_type(config["vision_config"])}
+    tower, tiling = family.read(config, image_processor, video_processor, decoder.hidden)
     return ModelShape(model_type, decoder, tower, tiling, _weight_bits(config))
 
 

@@ -20,7 +20,7 @@ from analytic.devices import find_device
 from analytic.families import FAMILIES
 from analytic.families.decoders import LLAMA
 from analytic.families.family import Family
-from analytic.families.towers import read_vit
+from analytic.families.towers import CLIP, read_vit
 from analytic.geometry import Visual, request_for
 from analytic.parameter import Parameter
 from analytic.presets import PRESETS
@@ -124,7 +124,7 @@ def test_a_new_family_is_costed_searched_and_run(monkeypatch):
         width = vit.tower.hidden * len(config["vision_feature_layer"])
         return vit.with_projector((width, hidden), (hidden, hidden)), WholeImage(vit.patches, vit.side**2)
 
-    monkeypatch.setitem(FAMILIES, "vipllava", Family("vipllava", LLAMA, "clip_vision_model", read))
+    monkeypatch.setitem(FAMILIES, "vipllava", Family("vipllava", LLAMA, CLIP, read))
     monkeypatch.setitem(tiny.CONFIGS, "vipllava", dict(tiny.CONFIGS["llava"], vision_feature_layer=[-1, -2]))
     model = tiny.tiny_model("vipllava")
     shape = shape_from(model.config.to_dict(), {}, {})

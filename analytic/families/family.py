@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from analytic.errors import InputError
 from analytic.families.decoders import DecoderType
 from analytic.families.fields import Config
+from analytic.families.towers import SHARED_TOWERS, TowerType
 from analytic.shapes import Tower
 from analytic.tiling import Tiling
 
@@ -62,10 +64,9 @@ class Vllm:
 class Family:
     model_type: str
     decoder: DecoderType
-    tower: str
-    """The kind of vision encoder, as the `model_type` of its config."""
+    tower: TowerType
     read: Callable[[Config, Config, Config, int], Vision]
-    """From the model's, image processor's and video processor's settings, and the LLM's hidden size."""
+    """From the settings of the model (with its `tower_type`) and its two processors, and the LLM's hidden size."""
     frames: Callable[[TokenRun, Any], Numbers] = lambda run, config: run.every(len(run.newline))
     """From a run and the model's config. By default, text separates the frames, so that a run is one."""
     vllm: Vllm | None = None
@@ -94,5 +95,10 @@ class Family:
         """An image's tokens see each other in both directions."""
         return self.decoder.traits.get("bidirectional_images", False)
 
-    def tower_type(self, vision_config: Config) -> str:
-        return vision_config.get("model_type", self.tower) if self.any_tower else self.tower
+    def tower_type(self, vision_config: Config) -> TowerType:
+        if not self.any_tower or (name := vision_config.get("model_type")) is None:
+            return self.tower
+        if name not in SHARED_TOWERS:
+            known = " and ".join(SHARED_TOWERS)
+            raise InputError(f"A vision encoder of type {name!r} cannot be costed or reduced. Only {known} can.")
+        return SHARED_TOWERS[name]

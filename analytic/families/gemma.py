@@ -6,7 +6,7 @@ from analytic.errors import InputError
 from analytic.families.decoders import DecoderType
 from analytic.families.family import Family, Vision
 from analytic.families.fields import Config, size
-from analytic.families.towers import read_vit
+from analytic.families.towers import SIGLIP, read_vit
 from analytic.tiling import WholeImage
 
 
@@ -30,4 +30,4 @@ _DECODER = DecoderType(
     {"norms": 4, "qk_norm": True, "bidirectional_images": True},
 )
 _gemma = partial(Family, any_decoder=False, any_tower=True, tied=True)
-GEMMA = [_gemma("gemma3", _DECODER, "siglip_vision_model", _read, scaling_processors=("Gemma3",))]
+GEMMA = [_gemma("gemma3", _DECODER, SIGLIP, _read, scaling_processors=("Gemma3",))]

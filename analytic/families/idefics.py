@@ -7,8 +7,10 @@ import numpy as np
 from analytic.families.decoders import LLAMA
 from analytic.families.family import Encoded, Family, Numbers, Vision, Vllm
 from analytic.families.fields import Config, size
-from analytic.families.towers import read_vit
+from analytic.families.towers import TowerType, read_vit
 from analytic.tiling import SplitImage
+
+_TOWER = TowerType((12, 1152, 3072, 16, 224, 32), rounds_positions=True)
 
 
 def _read(config: Config, image: Config, video: Config, hidden: int) -> Vision:
@@ -33,7 +35,7 @@ def _vllm_frames(item: Encoded, config: Any) -> Numbers:
 
 def _family(name: str, prefix: str) -> Family:
     vllm = Vllm(f"{name}.{prefix}ForConditionalGeneration", _vllm_frames)
-    return Family(name, LLAMA, "idefics3_vision", _read, vllm=vllm, scaling_processors=(prefix,), own_size=True)
+    return Family(name, LLAMA, _TOWER, _read, vllm=vllm, scaling_processors=(prefix,), own_size=True)
 
 
 IDEFICS = [_family("idefics3", "Idefics3"), _family("smolvlm", "SmolVLM")]

@@ -5,8 +5,10 @@ from typing import Any
 from analytic.families.decoders import QWEN2
 from analytic.families.family import Family, Numbers, TokenRun, Vision
 from analytic.families.fields import Config, size
-from analytic.families.towers import read_vit
+from analytic.families.towers import TowerType, read_vit
 from analytic.tiling import CroppedImage
+
+_TOWER = TowerType((24, 1024, 4096, 16, 448, 14), class_tokens=1, blocks_input="hidden_states")
 
 
 def _read(config: Config, image: Config, video: Config, hidden: int) -> Vision:
@@ -22,4 +24,4 @@ def _frames(run: TokenRun, config: Any) -> Numbers:
 
 
 # transformers ties embeddings by default, but not when the checkpoint holds its own head. Untied never understates.
-INTERNVL = [Family("internvl", QWEN2, "internvl_vision", _read, _frames)]
+INTERNVL = [Family("internvl", QWEN2, _TOWER, _read, _frames)]

@@ -11,7 +11,7 @@ from analytic.errors import InputError
 from analytic.families.decoders import LLAMA, QWEN2
 from analytic.families.family import Encoded, Family, Numbers, TokenRun, Vision, Vllm, join_frames
 from analytic.families.fields import Config, size
-from analytic.families.towers import Vit, read_vit
+from analytic.families.towers import CLIP, SIGLIP, Vit, read_vit
 from analytic.shapes import Tower
 from analytic.tiling import WholeImage
 from analytic.tiling.anyres import AnyRes, anyres_layout
@@ -91,12 +91,11 @@ _VLLM_NEXT = Vllm("llava_next.LlavaNextForConditionalGeneration", _vllm_anyres_f
 _VLLM_ONEVISION = Vllm(
     "llava_onevision.LlavaOnevisionForConditionalGeneration", _vllm_anyres_frames, video=True, several_images=False
 )
-_CLIP, _SIGLIP = "clip_vision_model", "siglip_vision_model"
 _llava = partial(Family, any_tower=True, inherits_tie=True)
 
 LLAVA = [
-    _llava("llava", LLAMA, _CLIP, _read, _frames, _VLLM, scaling_processors=("CLIP", "Siglip")),
-    _llava("llava_next", LLAMA, _CLIP, _read_anyres, _anyres_frames, _VLLM_NEXT, inherits_tie=False),
-    _llava("llava_next_video", LLAMA, _CLIP, _read_anyres, _anyres_frames),
-    _llava("llava_onevision", QWEN2, _SIGLIP, _read_anyres, _anyres_frames, _VLLM_ONEVISION, video_newlines=1),
+    _llava("llava", LLAMA, CLIP, _read, _frames, _VLLM, scaling_processors=("CLIP", "Siglip")),
+    _llava("llava_next", LLAMA, CLIP, _read_anyres, _anyres_frames, _VLLM_NEXT, inherits_tie=False),
+    _llava("llava_next_video", LLAMA, CLIP, _read_anyres, _anyres_frames),
+    _llava("llava_onevision", QWEN2, SIGLIP, _read_anyres, _anyres_frames, _VLLM_ONEVISION, video_newlines=1),
 ]

@@ -9,6 +9,7 @@ from analytic.errors import InputError
 from analytic.families.decoders import QK_NORM, QWEN_WINDOW, DecoderType, late_sliding
 from analytic.families.family import Encoded, Family, Numbers, TokenRun, Vision, Vllm
 from analytic.families.fields import Config, size
+from analytic.families.towers import TowerType
 from analytic.shapes import Tower
 from analytic.tiling import NativeResolution
 
@@ -82,7 +83,7 @@ def _hybrid_layer_type(config: Config, layer: int) -> str:
 def _family(name: str, vllm_class: str | None, *decoder: Any, **decoder_options: Any) -> Family:
     text = DecoderType(f"{name}_text", *decoder, **decoder_options)
     vllm = Vllm(f"{name}.{vllm_class}ForConditionalGeneration", _vllm_frames, video=True) if vllm_class else None
-    family = Family(name, text, f"{name}_vision", _read, _frames, vllm, mrope=True, any_decoder=False)
+    family = Family(name, text, TowerType(), _read, _frames, vllm, mrope=True, any_decoder=False)
     return replace(family, flat=True, inherits_tie=True) if name.startswith("qwen2") else family
 
 

@@ -2,17 +2,31 @@
 
 from dataclasses import dataclass, replace
 
-from analytic.errors import InputError
 from analytic.families.fields import Config, size
 from analytic.shapes import Tower
 
 _SIZES = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "image_size", "patch_size")
-_ENCODERS = {
-    "clip_vision_model": (12, 768, 3072, 12, 224, 32),
-    "siglip_vision_model": (12, 768, 3072, 12, 224, 16),
-    "internvl_vision": (24, 1024, 4096, 16, 448, 14),
-    "idefics3_vision": (12, 1152, 3072, 16, 224, 32),
-}
+
+
+@dataclass(frozen=True)
+class TowerType:
+    """A kind of vision encoder, as cost and the encoder step need to know it."""
+
+    sizes: tuple[int, ...] = ()
+    """The defaults of _SIZES. An encoder without them takes images of any size, packed into one sequence."""
+    class_tokens: int = 0
+    """They come before the patches, and are never merged or resized."""
+    pooling_head: bool = False
+    asks_to_interpolate: bool = False
+    """Whether it must be told to stretch its positions over a grid of another size. The others just do."""
+    rounds_positions: bool = False
+    """Whether it stretches them by rounding each patch's place down, which skips the last row and column."""
+    blocks_input: str = "inputs_embeds"
+
+
+CLIP = TowerType((12, 768, 3072, 12, 224, 32), class_tokens=1, asks_to_interpolate=True)
+SIGLIP = TowerType((12, 768, 3072, 12, 224, 16), pooling_head=True, asks_to_interpolate=True)
+SHARED_TOWERS = {"clip_vision_model": CLIP, "siglip_vision_model": SIGLIP}
 
 
 @dataclass(frozen=True)
@@ -27,13 +41,8 @@ class Vit:
 
 
 def read_vit(config: Config) -> Vit:
-    vision, model_type = config["vision_config"], config["vision_config"]["model_type"]
-    if model_type not in _ENCODERS:
-        raise InputError(
-            f"A vision encoder of type {model_type!r} cannot be costed. The supported types are {', '.join(_ENCODERS)}."
-        )
-    layers, hidden, mlp, heads, pixels, patch = map(size, [vision] * 6, _SIZES, _ENCODERS[model_type])
-    head = model_type == "siglip_vision_model" and vision.get("vision_use_head", True)
+    vision, kind = config["vision_config"], config["tower_type"]
+    layers, hidden, mlp, heads, pixels, patch = map(size, [vision] * 6, _SIZES, kind.sizes)
+    head = kind.pooling_head and vision.get("vision_use_head", True)
     tower = Tower(layers, hidden, mlp, heads, size(vision, "num_channels", 3) * patch**2, (), pooling_head=head)
-    class_token = model_type in ("clip_vision_model", "internvl_vision")
-    return Vit(tower, pixels, pixels // patch, (pixels // patch) ** 2 + class_token)
+    return Vit(tower, pixels, pixels // patch, (pixels // patch) ** 2 + kind.class_tokens)

@@ -187,5 +187,5 @@ def test_a_tower_still_gives_a_tuple_when_asked(method):
 
 def test_an_unknown_tower_is_refused():
     model = tiny_model("llava", vision_config=dict(CONFIGS["llava"]["vision_config"], model_type="dinov2"))
-    with pytest.raises(InputError, match="Dinov2Model"), reduced_encoder(model, 0.5, "merge"):
+    with pytest.raises(InputError, match="'dinov2' cannot be costed or reduced"), reduced_encoder(model, 0.5, "merge"):
         pass

@@ -22,7 +22,7 @@ from aim_tune.runtime.undo import Forward, wrap
 from analytic.steps.encode import scaled_side
 from analytic.steps.merge import merged_count
 
-Grid = list[int]
+PatchGrid = list[int]
 """The frames, rows and columns of the patches of one image or video."""
 
 
@@ -141,7 +141,7 @@ def _has_windows(tower: Any) -> bool:
     return hasattr(tower, "fullatt_block_indexes")
 
 
-def _windows(tower: Any, grids: list[Grid]) -> tuple[Tensor, Tensor]:
+def _windows(tower: Any, grids: list[PatchGrid]) -> tuple[Tensor, Tensor]:
     """The tokens in the order of their windows, and the patch at which each window starts."""
     sizes = tower.spatial_merge_size, tower.window_size, tower.patch_size
     return get_vision_window_index(torch.tensor(grids, device="cpu"), *sizes)
@@ -151,7 +151,7 @@ def _reordered(hidden: Tensor, tokens: Tensor) -> Tensor:
     return hidden.unflatten(0, (len(tokens), -1))[tokens.to(hidden.device)].flatten(0, 1)
 
 
-def _shrunk(pixels: Tensor, grids: list[Grid], small: list[Grid], patch: int, fold: int) -> Tensor:
+def _shrunk(pixels: Tensor, grids: list[PatchGrid], small: list[PatchGrid], patch: int, fold: int) -> Tensor:
     """Resize [patches, channels × frames × patch × patch]."""
     parts = []
     for image, (count, rows, columns) in zip(_unpacked(pixels, grids, fold), small, strict=True):
@@ -161,12 +161,12 @@ def _shrunk(pixels: Tensor, grids: list[Grid], small: list[Grid], patch: int, fo
     return torch.cat(parts)
 
 
-def _enlarged(hidden: Tensor, small: list[Grid], grids: list[Grid], fold: int) -> Tensor:
+def _enlarged(hidden: Tensor, small: list[PatchGrid], grids: list[PatchGrid], fold: int) -> Tensor:
     images = zip(_unpacked(hidden, small, fold), grids, strict=True)
     return torch.cat([_packed(enlarge(image, rows, columns), fold) for image, (_, rows, columns) in images])
 
 
-def _unpacked(sequence: Tensor, grids: list[Grid], fold: int) -> list[Tensor]:
+def _unpacked(sequence: Tensor, grids: list[PatchGrid], fold: int) -> list[Tensor]:
     """From [patches, width] to [frames, rows, columns, width] for each image or video."""
     parts = sequence.split([count * rows * columns for count, rows, columns in grids])
     return [

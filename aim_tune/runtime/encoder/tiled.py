@@ -1,4 +1,4 @@
-"""Towers that encode tiles of one size, each on its own: SigLIP, CLIP, InternViT and Idefics3's."""
+"""Towers that encode tiles of one size, each on its own, such as SigLIP and CLIP."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from aim_tune.reduce.ward import Members
 from aim_tune.runtime.encoder.attention import weigh_keys
 from aim_tune.runtime.encoder.call import Call, current_call, run_tower
 from aim_tune.runtime.undo import Forward, wrap
+from analytic.families.towers import TowerType
 from analytic.steps.encode import scaled_side
 from analytic.steps.merge import merged_count
 
@@ -24,20 +25,14 @@ _UNSEEN = -1000.0
 
 @dataclass(frozen=True)
 class TiledTower:
-    class_tokens: int = 0
-    """They come before the patches, and are never merged or resized."""
-    asks_to_interpolate: bool = False
-    """Whether the tower must be told to stretch its positions over a grid of another size. The others just do."""
-    rounds_positions: bool = False
-    """Whether it stretches them by rounding each patch's place down, which skips the last row and column."""
-    blocks_input: str = "inputs_embeds"
+    kind: TowerType
 
     def merge(self, undo: ExitStack, tower: Any, ratio: float) -> None:
         def enter_tower(forward: Forward, kwargs: dict[str, Any]) -> Any:
             return run_tower(Call(live=kwargs.get(_MASK)), forward, kwargs)
 
         def enter_blocks(forward: Forward, kwargs: dict[str, Any]) -> Any:
-            kwargs[self.blocks_input] = self._merged(kwargs[self.blocks_input], ratio, current_call())
+            kwargs[self.kind.blocks_input] = self._merged(kwargs[self.kind.blocks_input], ratio, current_call())
             kwargs.pop("attention_mask", None)
             return forward(**kwargs)
 
@@ -57,22 +52,22 @@ class TiledTower:
             kwargs["pixel_values"] = shrink(covered, small[0] * height, small[1] * width)
             if kwargs.get(_MASK) is not None:
                 kwargs[_MASK] = adaptive_max_pool2d(kwargs[_MASK].float(), small).bool()
-            if self.asks_to_interpolate:
+            if self.kind.asks_to_interpolate:
                 kwargs["interpolate_pos_encoding"] = True
 
             def restore(hidden: Tensor) -> Tensor:
-                grid = enlarge(hidden[:, self.class_tokens :].unflatten(1, small), rows, columns)
+                grid = enlarge(hidden[:, self.kind.class_tokens :].unflatten(1, small), rows, columns)
                 return self._after_class_tokens(hidden, grid.flatten(1, 2))
 
             return run_tower(Call(restore=restore), forward, kwargs)
 
         wrap(undo, tower, "forward", enter_tower)
-        if self.rounds_positions:
+        if self.kind.rounds_positions:
             _interpolate_positions(undo, tower.embeddings)
 
     def _merged(self, hidden: Tensor, ratio: float, call: Call) -> Tensor:
         """Merge [tiles, tokens, width], and tell `call` the sizes and the way back."""
-        patches = hidden[:, self.class_tokens :]
+        patches = hidden[:, self.kind.class_tokens :]
         tiles, count, _ = patches.shape
         keep = merged_count(count, ratio)
         merged = merge_patches(patches.flatten(0, 1), [count] * tiles, [keep] * tiles)
@@ -82,14 +77,14 @@ class TiledTower:
         log_sizes = sizes.view(tiles, keep).log().clamp_min(_UNSEEN)
 
         def restore(hidden: Tensor) -> Tensor:
-            whole = hidden[:, self.class_tokens :].flatten(0, 1).index_select(0, merged.survivor.to(hidden.device))
+            whole = hidden[:, self.kind.class_tokens :].flatten(0, 1).index_select(0, merged.survivor.to(hidden.device))
             return self._after_class_tokens(hidden, whole.unflatten(0, (tiles, count)))
 
-        call.log_sizes, call.restore = repeat(pad(log_sizes, (self.class_tokens, 0))), restore
+        call.log_sizes, call.restore = repeat(pad(log_sizes, (self.kind.class_tokens, 0))), restore
         return self._after_class_tokens(hidden, merged.hidden.unflatten(0, (tiles, keep)))
 
     def _after_class_tokens(self, hidden: Tensor, patches: Tensor) -> Tensor:
-        return torch.cat([hidden[:, : self.class_tokens], patches], dim=1) if self.class_tokens else patches
+        return torch.cat([hidden[:, : self.kind.class_tokens], patches], dim=1) if self.kind.class_tokens else patches
 
 
 def _interpolate_positions(undo: ExitStack, embeddings: Any) -> None:
