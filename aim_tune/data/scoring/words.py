@@ -40,6 +40,7 @@ _REPLACED = {"’": "'", "−": "-", "–": "-", " & ": " and "}  # noqa: RUF001
 _REPLACED |= {"can't": "can not", "cannot": "can not", "won't": "will not", "n't": " not"}
 _NOT_TOPICS = FUNCTION_WORDS | SCENE_WORDS | VERBS
 _STEM_LETTERS = 5
+_VERB_ENDING = regex.compile(r"(?<=...)(ing|ed)$")
 _DENIAL_REACH = 3
 
 
@@ -109,7 +110,8 @@ def is_denied(said: Sequence[str], start: int, end: int) -> bool:
 
 
 def stem(word: str) -> str:
-    return PLURALS.get(word, word).removesuffix("s").removesuffix("e")[:_STEM_LETTERS] or word
+    singular = PLURALS.get(word, word).removesuffix("s")
+    return _VERB_ENDING.sub("", singular).removesuffix("e")[:_STEM_LETTERS] or word
 
 
 @lru_cache(maxsize=2**12)
