@@ -22,7 +22,6 @@ def run_folder(checkpoint, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AIM_TUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
         folder = tmp_path_factory.mktemp("run")
-        tune(
-            checkpoint("idefics3"), data, budget=Budget(fraction=0.8), ratio=0.5, trials=8, dtype="float32", out=folder
-        )
+        harsh = {"ratio": 0.5, "l1": 2, "l2": 4, "ranker": "question"}  # so that answers change, and tokens go early
+        tune(checkpoint("idefics3"), data, budget=Budget(fraction=0.8), **harsh, trials=8, dtype="float32", out=folder)
     return folder
