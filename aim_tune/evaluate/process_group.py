@@ -1,5 +1,6 @@
 """The processes that share a run under torchrun. A process that runs alone is a group of one."""
 
+import atexit
 import os
 from collections.abc import Callable
 from datetime import timedelta
@@ -21,6 +22,7 @@ class ProcessGroup:
         if self.size > 1 and not distributed.is_initialized():
             # Only small Python objects travel, so Gloo serves for GPUs too.
             distributed.init_process_group("gloo", timeout=timedelta(hours=6))
+            atexit.register(_leave)
 
     @property
     def leads(self) -> bool:
@@ -44,3 +46,9 @@ class ProcessGroup:
     def from_leader(self, work: Callable[[], Value]) -> Value:
         results: list[Any] = self.gather(lambda: work() if self.leads else None)
         return results[0]
+
+
+def _leave() -> None:
+    """Gloo's threads can abort a process if they are still running when the interpreter shuts down."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
