@@ -17,9 +17,14 @@ def percent(values: ArrayLike) -> float | None:
     return 100 * float(np.asarray(values).mean()) if np.size(values) else None
 
 
+def is_stub(item: Item, answer: Answer) -> bool:
+    """Whether it was cut, or holds no answer."""
+    return answer.cut or item.agreement(answer.text, answer.text) is None
+
+
 def agreement_of(item: Item, answer: Answer, reference: Answer) -> float | None:
-    """None if both were cut or hold no answer: however alike two such stubs are, they prove nothing."""
-    if all(each.cut or item.agreement(each.text, each.text) is None for each in (answer, reference)):
+    """None if both are stubs: however alike those are, they prove nothing."""
+    if is_stub(item, answer) and is_stub(item, reference):
         return None
     return item.agreement(answer.text, reference.text)
 
@@ -35,11 +40,8 @@ def compare(
     old, new = [item.score(first.text) for item, first, _ in rows], [item.score(then.text) for item, _, then in rows]
     before, after = np.array([score.value for score in old]), np.array([score.value for score in new])
     agreement = np.array([agreement_of(item, then, first) for item, first, then in rows], float)
-    labelled, compared, groups = (
-        np.array([bool(item.answers) for item in items]),
-        ~np.isnan(agreement),
-        groups_of(items),
-    )
+    labelled = np.array([bool(item.answers) for item in items])
+    compared, groups = ~np.isnan(agreement), groups_of(items)
 
     def category_score(name: str) -> CategoryScore:
         among = np.array([item.category == name for item in items])
@@ -49,7 +51,7 @@ def compare(
     def changed(place: int) -> ChangedAnswer:
         item, *answers = rows[place]
         change = float(after[place] - before[place]) if item.answers else None
-        first, then = (after_reasoning(answer.text).strip() for answer in answers)
+        first, then = (after_reasoning(answer.text) for answer in answers)
         media = tuple(each.name for each in item.media)
         return ChangedAnswer(item.id, media, item.question, item.answers, first, then, change)
 

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aim_tune.data import Item
+from aim_tune.evaluate.compare import is_stub
 from aim_tune.results.holdout import Answer
 
 Floats = NDArray[np.float64]
@@ -56,7 +57,7 @@ class Judge:
         if "</think>" in answer.text:
             ends = range(len(self.taken))
             self.reasoning_steps = bisect_left(ends, True, key=lambda end: "</think>" in decode(self.taken[:end]))
-        is_prose = answer.cut or item.agreement(self.text, self.text) is None or item.is_prose(self.text)
+        is_prose = is_stub(item, answer) or item.is_prose(self.text)
         self.read_steps = range(0) if is_prose else range(self.reasoning_steps, len(self.taken))
 
     def outcome(self, probabilities: Floats, greedy: NDArray[np.int64]) -> Outcome:

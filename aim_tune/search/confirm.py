@@ -92,14 +92,14 @@ def confirm(
     trials = [
         replace(
             point,
-            config=AimConfig(**point.config.to_dict()),
+            config=_as_stored(point.config),
             holdout=results.get(point.config),
             is_contender=point in contenders,
         )
         for point in points
     ]
     limits = [measurements.lengths.most(item, answer) for item, answer in zip(items, answers[unreduced], strict=True)]
-    kept = {AimConfig(**config.to_dict()): own for config, own in answers.items()}
+    kept = {_as_stored(config): own for config, own in answers.items()}
     return with_estimates(trials), Holdout(tuple(items), tuple(limits), kept)
 
 
@@ -123,4 +123,9 @@ def with_maps(holdout: Holdout, places: Sequence[int], measurements: Measurement
     if not (numbers and config.reduces):
         return holdout
     maps = measurements.token_maps([places[number] for number in numbers], config)
-    return replace(holdout, maps={AimConfig(**config.to_dict()): dict(zip(numbers, maps, strict=True))})
+    return replace(holdout, maps={_as_stored(config): dict(zip(numbers, maps, strict=True))})
+
+
+def _as_stored(config: AimConfig) -> AimConfig:
+    """As a run folder gives it back, with a name in the place of a user's function."""
+    return AimConfig(**config.to_dict())

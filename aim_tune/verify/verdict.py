@@ -173,8 +173,7 @@ def _answer_problems(
             + advice
         ]
     # Where most answers, or most fields of each, are alike, one fixed answer can reach any share.
-    only = after_reasoning(served[0].text).strip()
-    is_fixed = all(after_reasoning(each.text).strip() == only for each in served)
+    is_fixed = len({after_reasoning(each.text) for each in served}) == 1
     if is_fixed and len({each.text for each in tuned}) > 1 and agreement < 100:
         return [f"The server gives one answer to everything, and the run did not. {advice}"]
     return []

@@ -42,6 +42,7 @@ _NOT_TOPICS = FUNCTION_WORDS | SCENE_WORDS | VERBS
 _STEM_LETTERS = 5
 _VERB_ENDING = regex.compile(r"(?<=...)(ing|ed)$")
 _DENIAL_REACH = 3
+_DENIAL_FILLERS = FUNCTION_WORDS - {"but", "so", "is", "s"} | {"option"}
 
 
 class Word(NamedTuple):
@@ -101,7 +102,7 @@ def is_question(text: str) -> bool:
 def is_denied(said: Sequence[str], start: int, end: int) -> bool:
     """Whether the words from `start` to `end` are named only to be ruled out: "not a cat", "A is wrong"."""
     before = list(said[max(0, start - _DENIAL_REACH) : start])
-    while before and before[-1] in FUNCTION_WORDS - {"but", "so", "is", "s"} | {"option"}:
+    while before and before[-1] in _DENIAL_FILLERS:
         before.pop()
     if before and (before[-1] in DENIALS or before[-1] in ("than", "instead")):
         return True
