@@ -9,6 +9,7 @@ from typing import Any, get_args
 from analytic.errors import InputError, one_of
 
 POSITIVE = ("a whole number above 0", lambda value: value > 0)
+SHARE = ("in (0, 1]", lambda share: 0 < share <= 1)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from aim_tune.profiling.clock import median_ms
 from aim_tune.report.plot import COLOURS, MARKERS
 from aim_tune.report.wording import interval_text
 from aim_tune.results.paired import groups_of, paired_interval
+from analytic.steps.prune import paper_schedule
 from studies.workloads import LARGER, SMALL, WORKLOADS, open_workload, parser_for
 
 MODELS = {"256M": SMALL, "500M": LARGER}
@@ -66,7 +67,7 @@ class Cell:
 def settings_of(workload: str, layers: int) -> dict[str, list[AimConfig]]:
     """The same few for every model and slice."""
     unreduced = WORKLOADS[workload].unreduced
-    paper = replace(unreduced, l1=round(layers * 14 / 28), l2=round(layers * 22 / 28))
+    paper = replace(unreduced, **paper_schedule(layers))
     fastv = replace(unreduced, l1=2, l2=3, ranker="last-token")
     return {
         "smaller input": [replace(unreduced, **values) for values in SMALLER_INPUTS[workload]],

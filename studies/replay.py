@@ -17,7 +17,6 @@ from scipy import stats
 
 from aim_tune import AimConfig, Budget
 from aim_tune.data import read_slice
-from aim_tune.evaluate.measurement_cache import MeasurementCache
 from aim_tune.evaluate.measurements import Measurements
 from aim_tune.evaluate.outcomes import Floats, Outcome
 from aim_tune.evaluate.subject import Subject
@@ -26,7 +25,7 @@ from aim_tune.results.paired import groups_of
 from aim_tune.search.halving import LABEL_WEIGHT
 from aim_tune.search.space import Candidate, build_space
 from aim_tune.search.study import TRIALS, run_study
-from studies.workloads import SMALL, costing_of, parser_for
+from studies.workloads import SMALL, cache_at, costing_of, parser_for
 
 FRACTIONS = (0.4, 0.6)
 
@@ -87,11 +86,7 @@ def open_photos(arguments: argparse.Namespace) -> tuple[Subject, Measurements]:
             by_photo.setdefault(item.media, []).append(item)
     items = [item for questions in by_photo.values() for item in questions[:2]][: arguments.items]
     subject = Subject.of(read_model(SMALL), replace(whole, items=tuple(items)), AimConfig(image_size=512), "bfloat16")
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    path = arguments.out / "replay.jsonl"
-    cache = MeasurementCache(path)
-    cache.recall(MeasurementCache.read(path))
-    return subject, subject.measurements(cache)
+    return subject, subject.measurements(cache_at(arguments.out / "replay.jsonl"))
 
 
 def drawn(space: Sequence[Candidate], trials: int, rng: np.random.Generator) -> list[Candidate]:

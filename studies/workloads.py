@@ -58,8 +58,9 @@ def open_workload(
     """The first `limit` items, with all that earlier studies have measured on them."""
     workload = WORKLOADS[name]
     subject = Subject.of(read_model(model), workload.read(arguments.data, limit), workload.unreduced)
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    return subject, subject.measurements(_cache(arguments.out / f"{model.split('/')[1]}.{name}.{subject.dtype}.jsonl"))
+    return subject, subject.measurements(
+        cache_at(arguments.out / f"{model.split('/')[1]}.{name}.{subject.dtype}.jsonl")
+    )
 
 
 def varied(measurements: Measurements, variant: str, places: Sequence[int], config: AimConfig) -> Outcome:
@@ -67,13 +68,15 @@ def varied(measurements: Measurements, variant: str, places: Sequence[int], conf
     measurements.answers(places, [measurements.unreduced])
     stock = measurements.cache
     assert stock.path is not None
-    own = _cache(stock.path.with_suffix(f".{variant}.jsonl"))
+    own = cache_at(stock.path.with_suffix(f".{variant}.jsonl"))
     own.of("answer", measurements.unreduced).update(stock.of("answer", measurements.unreduced))
     with VARIANTS[variant](), patch.object(measurements, "cache", own):
         return Outcome(*measurements.outcomes(places, [config])[0].T)
 
 
-def _cache(path: Path) -> MeasurementCache:
+def cache_at(path: Path) -> MeasurementCache:
+    """With what earlier runs have left there."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     cache = MeasurementCache(path)
     cache.recall(MeasurementCache.read(path))
     return cache

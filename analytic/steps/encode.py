@@ -11,7 +11,7 @@ import numpy as np
 
 from analytic.kernels import Amount, Work, passes
 from analytic.memory import block_bytes, embedding_bytes, pixel_bytes, vision_activation_bytes
-from analytic.parameter import Parameter
+from analytic.parameter import SHARE, Parameter
 from analytic.request import Request
 from analytic.steps.merge import RATIOS, merged_count, runs_at_a_time
 from analytic.steps.step import Scope, Stage, Step, StepCost, Tally, Values, distinct
@@ -139,7 +139,7 @@ def _with_tiles(request: Request, tiles: Counter[_Tile]) -> Request:
 class Encoding(Step):
     encoder_ratio: Annotated[
         float,
-        Parameter("Share of a tile's patches that the encoder runs on.", "in (0, 1]", lambda share: 0 < share <= 1),
+        Parameter("Share of a tile's patches that the encoder runs on.", *SHARE),
     ] = 1.0
     encoder_method: Annotated[str, Parameter("How the encoder's patches are reduced.", choices=ENCODER_METHODS)] = (
         "merge"

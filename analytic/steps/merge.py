@@ -10,7 +10,7 @@ from typing import Annotated
 import numpy as np
 
 from analytic.kernels import Amount, Work, float32_matmul, passes
-from analytic.parameter import Parameter
+from analytic.parameter import SHARE, Parameter
 from analytic.steps.step import Counts, Scope, Stage, Step, StepCost, Tally, Values, distinct, exact
 from analytic.ward import PROMPT_PACE, ward_bytes, ward_work
 
@@ -106,9 +106,7 @@ class MergingCost(StepCost):
 
 @dataclass(frozen=True)
 class Merging(Step):
-    ratio: Annotated[
-        float, Parameter("Share of each frame's tokens that merging keeps.", "in (0, 1]", lambda share: 0 < share <= 1)
-    ] = 1.0
+    ratio: Annotated[float, Parameter("Share of each frame's tokens that merging keeps.", *SHARE)] = 1.0
     weighted: Annotated[bool, Parameter("Merge with size weights, unlike the paper.")] = False
     merge: Annotated[str, Parameter("How tokens are merged. The paper's is bipartite.", choices=MERGES)] = "bipartite"
 

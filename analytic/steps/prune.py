@@ -162,13 +162,17 @@ class Pruning(Step):
     def baselines(scope: Scope) -> dict[str, list[Values]]:
         if scope.target not in Pruning.targets:
             return {"paper's default": [{"ratio": 0.25}]}
-        # The paper's 14 and 22 of 28 layers, at this depth.
-        l1 = max(1, round(scope.shape.layers * 14 / 28))
-        schedule = {"l1": l1, "l2": max(l1 + 1, round(scope.shape.layers * 22 / 28))}
+        schedule = paper_schedule(scope.shape.layers)
         return {
             "paper's default": [{"ratio": 0.25, **schedule}],
             "paper's schedule": [{"ratio": ratio, **schedule} for ratio in FINE_RATIOS],
         }
+
+
+def paper_schedule(layers: int) -> Values:
+    """The paper's `l1` and `l2`, 14 and 22 of 28 layers, at this depth."""
+    l1 = max(1, round(layers * 14 / 28))
+    return {"l1": l1, "l2": max(l1 + 1, round(layers * 22 / 28))}
 
 
 def rank(decoder: Decoder, ranker: Any, tokens: Amount, deployment: Deployment) -> Work:
