@@ -16,6 +16,7 @@ _SEED = ("a whole number from 0 to 2³² − 1", lambda seed: 0 <= seed < 2**32)
 _TRIALS = (f"from 1 to {MAX_TRIALS}", lambda trials: 1 <= trials <= MAX_TRIALS)
 _TOKENS = (f"from 1 to {MAX_NEW_TOKENS:,}", lambda tokens: 1 <= tokens <= MAX_NEW_TOKENS)
 _SECONDS = ("in seconds, above 0", lambda seconds: seconds > 0)
+_PRICE = ("a price above 0", lambda price: price > 0)
 _DTYPES = ("bfloat16", "float16", "float32")
 
 
@@ -41,11 +42,17 @@ class Serving(Parameters):
     target: Annotated[str, Parameter("The server.", choices=TARGETS)] = Deployment.target
     batch_size: Annotated[int, Parameter("Requests that are served together.", *POSITIVE)] = Deployment.batch_size
     weight_bits: Annotated[int, Parameter("Precision of the LLM's weights: 16, 8 or 4.", "16, 8 or 4")] = 16
-    answer_tokens: Annotated[int, Parameter("Tokens in an answer to cost.", *POSITIVE)] = Deployment.answer_tokens
+    answer_tokens: Annotated[
+        int | None, Parameter("Tokens in an answer. By default, as many as a search sees, and otherwise 64.", *POSITIVE)
+    ] = None
+    price_per_hour: Annotated[
+        float | None, Parameter("What the device costs, to show the cost of 1,000 requests.", *_PRICE)
+    ] = None
     statistic: Annotated[str, Parameter("Which of a slice's requests to cost.", choices=STATISTICS)] = "mean"
 
     def deployment(self) -> Deployment:
-        return Deployment(find_device(self.device), self.target, self.batch_size, self.weight_bits, self.answer_tokens)
+        device, answer_tokens = find_device(self.device), self.answer_tokens or Deployment.answer_tokens
+        return Deployment(device, self.target, self.batch_size, self.weight_bits, answer_tokens, self.price_per_hour)
 
 
 @dataclass(frozen=True)

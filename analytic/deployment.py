@@ -23,6 +23,8 @@ class Deployment:
     weight_bits: int = 16
     """For the LLM's layers. Embeddings, the vision encoder, activations and the cache stay at 16 bits."""
     answer_tokens: int = 64
+    price_per_hour: float | None = None
+    """Of the device, in any currency."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "target", one_of("target", self.target, TARGETS))
