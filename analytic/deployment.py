@@ -1,5 +1,6 @@
 """Where and how a model is served."""
 
+import math
 from dataclasses import dataclass
 
 from analytic.errors import InputError, one_of
@@ -34,6 +35,8 @@ class Deployment:
             raise InputError(f"`batch_size` must be from 1 to {MAX_BATCH_SIZE}, not {self.batch_size!r}.")
         if not 1 <= self.answer_tokens <= MAX_TOKENS:
             raise InputError(f"`answer_tokens` must be from 1 to {MAX_TOKENS:,}, not {self.answer_tokens!r}.")
+        if self.price_per_hour is not None and not 0 < self.price_per_hour < math.inf:
+            raise InputError(f"`price_per_hour` must be a price above 0, not {self.price_per_hour!r}.")
 
     @property
     def eager(self) -> bool:
