@@ -2,10 +2,11 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
+from types import GenericAlias
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from typer import Argument, Option
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 WORKLOAD = "Model and workload"
 SETTING = "Setting"
 BUDGET = "Budget (any of them together; by default, half the FLOPs)"
+SERVING = "Where it will serve"
 OUTPUT = "Output"
 
 _METRICS = "choice, yes-no, count, number, date, json, box, exact, free-form, vqa, relaxed, auto or FILE.py:FUNCTION"
@@ -36,6 +38,9 @@ _READING = [
 ]
 _FLAGS = {each.name: f"budget_{each.name}" for each in Budget.parameters() if each.name != "max_drop"}
 _FLAGS["columns"] = "column"
+_PER_DEVICE = {"device": " Repeat it to compare devices.", "price_per_hour": " Give one for each --device, in order."}
+
+Given = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +49,49 @@ class FlagGroup:
 
     parameters: list[Parameter]
     panel: str
+    read: Callable[[Given], Any] = dict
+    """Makes the argument from those values."""
 
 
-Given = dict[str, Any]
+def for_each_device(given: Given) -> list[Given]:
+    """The serving flags once for each --device, with the --price-per-hour that stands in the same place."""
+    devices, prices = given.get("device", []), given.get("price_per_hour", [])
+    count = max(len(devices), 1)
+    if prices and len(prices) != count:
+        raise InputError(
+            "Give one --price-per-hour for each --device, in the same order, or no price at all. "
+            f"Devices given: {len(devices)}. Prices given: {len(prices)}."
+        )
+    shared = {name: value for name, value in given.items() if name not in _PER_DEVICE}
+    return [shared | {name: given[name][place] for name in _PER_DEVICE if name in given} for place in range(count)]
+
+
+def for_one_device(given: Given) -> Given:
+    if len(given.get("device", [])) > 1:
+        raise InputError(
+            "This command plans for one --device. To compare several, give them to `aim-tune cost`, "
+            "or to `aim-tune select` after a search."
+        )
+    return for_each_device(given)[0]
+
+
+def _serving_parameters(repeat_help: Mapping[str, str]) -> list[Parameter]:
+    """Flags that belong to a device are read as lists, since the parser would otherwise keep only the last."""
+    parameters = []
+    for each in library.Serving.parameters():
+        if each.name in _PER_DEVICE:
+            each = replace(each, type=GenericAlias(list, each.type), help=each.help + repeat_help.get(each.name, ""))
+        parameters.append(each)
+    return parameters
+
+
 SampleFlags = Annotated[Given, FlagGroup(library.Sample.parameters(), WORKLOAD)]
 GenerationFlags = Annotated[Given, FlagGroup(library.Generation.parameters(), WORKLOAD)]
 ReadingFlags = Annotated[Given, FlagGroup(_READING, "Reading the data")]
 SettingFlags = Annotated[Given, FlagGroup(AimConfig.parameters(), SETTING)]
 BudgetFlags = Annotated[Given, FlagGroup(Budget.parameters(), BUDGET)]
-ServingFlags = Annotated[Given, FlagGroup(library.Serving.parameters(), "Where it will serve")]
+ServingFlags = Annotated[Given, FlagGroup(_serving_parameters({}), SERVING, for_one_device)]
+ServingFlagsByDevice = Annotated[list[Given], FlagGroup(_serving_parameters(_PER_DEVICE), SERVING, for_each_device)]
 SearchFlags = Annotated[Given, FlagGroup(library.Search.parameters(), "Search")]
 
 Model = Annotated[
@@ -92,7 +131,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     def run(**values: Any) -> None:
         for name, group in groups.items():
             own = {each.name: values.pop(each.name) for each in group.parameters}
-            values[name] = {key: value for key, value in own.items() if value is not None}
+            values[name] = group.read({key: value for key, value in own.items() if value is not None})
         command(**values)
 
     vars(run)["__signature__"] = inspect.Signature(flat)
