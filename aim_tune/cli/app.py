@@ -11,10 +11,11 @@ from aim_tune.cli.cost import cost
 from aim_tune.cli.data import data
 from aim_tune.cli.devices import calibrate, devices
 from aim_tune.cli.evaluate import evaluate
-from aim_tune.cli.export import export, verify
+from aim_tune.cli.export import export
 from aim_tune.cli.options import with_flags, with_groups
 from aim_tune.cli.plot import plot, report
 from aim_tune.cli.search import search, select
+from aim_tune.cli.verify import verify
 from aim_tune.results.budget import NothingFits
 from analytic.errors import InputError
 
