@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,8 @@ class ModelFiles:
     has_processor: bool = True
     """False where preprocessing had to be taken from transformers' defaults."""
     preset: Preset | None = None
+    quantization: dict[str, Any] | None = field(default=None, compare=False)
+    """The `quantization_config` of its weights."""
 
     @cached_property
     def revision(self) -> str | None:
@@ -54,13 +56,11 @@ def read_model(name: str) -> ModelFiles:
         path = path.parent
     if name and path.is_dir():
         folder = path.resolve()
-        shape, has_processor = _read_shape(folder, name)
-        return ModelFiles(shape, str(folder), None, folder, has_processor)
+        return replace(_read_folder(folder, name), source=str(folder), folder=folder)
     if path.exists() or name.count("/") != 1 or name.startswith((".", "/", "~")):
         raise InputError(f"Unknown model {name!r}. {_CHOICES}")
     snapshot = _download(name, None, _SETTINGS)
-    shape, has_processor = _read_shape(snapshot, name)
-    return ModelFiles(shape, name, snapshot.name, None, has_processor)
+    return replace(_read_folder(snapshot, name), commit=snapshot.name)
 
 
 def tuned_model(source: str, revision: str | None, run_folder: Path, moved_to: str | Path | None = None) -> ModelFiles:
@@ -134,14 +134,16 @@ def _download(hub_id: str, revision: str | None, names: Sequence[str]) -> Path:
         ) from error
 
 
-def _read_shape(folder: Path, name: str) -> tuple[ModelShape, bool]:
+def _read_folder(folder: Path, name: str) -> ModelFiles:
     config, processor, image, video = (_read_json(folder / file) for file in _SETTINGS)
     if not config:
         raise InputError(f"{name} has no config.json, so it is not a transformers model. {_CHOICES}")
     # The order in which transformers looks for each processor's settings.
     video = processor.get("video_processor") or video or image
     image = processor.get("image_processor") or image
-    return shape_from(config, image, video), bool(image)
+    shape = shape_from(config, image, video)
+    quantization = config.get("quantization_config") or (config.get("text_config") or {}).get("quantization_config")
+    return ModelFiles(shape, name, None, has_processor=bool(image), quantization=quantization)
 
 
 def _read_json(path: Path) -> dict[str, Any]:
