@@ -15,6 +15,7 @@ MAX_NEW_TOKENS = 131_072
 _SEED = ("a whole number from 0 to 2³² − 1", lambda seed: 0 <= seed < 2**32)
 _TRIALS = (f"from 1 to {MAX_TRIALS}", lambda trials: 1 <= trials <= MAX_TRIALS)
 _TOKENS = (f"from 1 to {MAX_NEW_TOKENS:,}", lambda tokens: 1 <= tokens <= MAX_NEW_TOKENS)
+_PASSES = ("from 1 to 100", lambda passes: 1 <= passes <= 100)
 _SECONDS = ("in seconds, above 0", lambda seconds: seconds > 0)
 _PRICE = ("a price above 0", lambda price: price > 0)
 _DTYPES = ("bfloat16", "float16", "float32")
@@ -36,9 +37,10 @@ class Generation(Parameters):
 
 @dataclass(frozen=True)
 class Serving(Parameters):
-    device: Annotated[str, Parameter("The GPU to plan for: a name from `aim-tune devices`, or a file.", "text")] = (
-        "a100"
-    )
+    device: Annotated[
+        str,
+        Parameter("The GPU to plan for: a name from `aim-tune devices`, a file, or local for this machine.", "text"),
+    ] = "a100"
     target: Annotated[str, Parameter("The server.", choices=TARGETS)] = Deployment.target
     batch_size: Annotated[int, Parameter("Requests that are served together.", *POSITIVE)] = Deployment.batch_size
     weight_bits: Annotated[int, Parameter("Precision of the LLM's weights: 16, 8 or 4.", "16, 8 or 4")] = 16
@@ -58,9 +60,14 @@ class Serving(Parameters):
 @dataclass(frozen=True)
 class Search(Parameters):
     search_inputs: Annotated[
-        bool | None, Parameter("Search frames and image size too. By default, only under a budget for the first token.")
+        bool | None, Parameter("Fewer frames and smaller images are searched by default. Given, more frames are too.")
     ] = None
-    trials: Annotated[int | None, Parameter("Settings to try: 48, or fewer on a small slice.", *_TRIALS)] = None
+    trials: Annotated[
+        int | None, Parameter("Ways of merging and pruning to try: 32, or fewer on a small slice.", *_TRIALS)
+    ] = None
+    passes: Annotated[
+        float, Parameter("How much work the search may do, in plain runs of the model over the data.", *_PASSES)
+    ] = 2.0
     time_limit: Annotated[
         float | None, Parameter("Stop after about so many seconds, with the best so far.", *_SECONDS)
     ] = None

@@ -118,6 +118,11 @@ class Setting(Preprocessing, Encoding, Merging, Pruning, _FirstFields):  # type:
                     f"Leave out {' and '.join(given)}, or use `target` {step.targets[0]}."
                 )
 
+    def describe(self, layers: int) -> str:
+        """In plain words, for a model of so many layers."""
+        words = [word for step in self.steps_on() for word in step.plain_words(self, layers)]
+        return ", ".join(words) or "unreduced"
+
     def __str__(self) -> str:
         preprocessing, *others = self.steps()
         others = [step for step in others if step.stage == Stage.ENCODER or self.shortens_prompt]

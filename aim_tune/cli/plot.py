@@ -14,7 +14,13 @@ from analytic.errors import InputError, one_of
 if TYPE_CHECKING:
     from aim_tune.results.result import Result
 
-AXES = {"flops": "llm_tflops", "prefill": "prefill_ms", "ttft": "ttft_ms", "memory": "memory_gb"}
+AXES = {
+    "request": "request_ms",
+    "flops": "llm_tflops",
+    "prefill": "prefill_ms",
+    "ttft": "ttft_ms",
+    "memory": "memory_gb",
+}
 KINDS = ("png", "svg", "pdf")
 
 
@@ -39,7 +45,7 @@ def plot(
     if device:
         loaded = [_on_device(run, name) for run in loaded for name in device]
         # FLOPs are the same on every device.
-        axis = axis or ("ttft_ms" if loaded[0].budget.axis == "llm_tflops" else None)
+        axis = axis or ("ttft_ms" if loaded[0].axis == "llm_tflops" else None)
     content = render(draw_fronts(loaded, axis), kind)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_whole(out, content)

@@ -1,7 +1,11 @@
 """`aim-tune` and `aim-tune select`."""
 
+import hashlib
+import json
 import os
 import shlex
+import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +13,7 @@ from typer import Context, Option
 
 from aim_tune.cli import options
 from aim_tune.cli.progress import progress_display
-from aim_tune.results.budget import Budget
+from aim_tune.results.budget import Budget, NothingFits
 from analytic.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,12 +39,12 @@ def search(
     images: options.Images = True,
     as_json: options.Json = False,
 ) -> None:
-    """Find how far a model's visual tokens can be cut within a budget, and what that loses.
+    """Find the fastest way to run an image or video LLM that keeps its accuracy.
 
-    With no command it searches, chooses and writes a run folder.
-    --frames and --image-size define the unreduced model.
+    With no command, it tries settings on your data, times the best, and says whether to use it.
+    --frames and --image-size define the unreduced model, with which all is compared.
     Any other flag of a setting fixes that value.
-    With no --model it plans from the AIM paper's published scores.
+    With no --model, it plans from the AIM paper's published scores.
     """
     if command := context.invoked_subcommand:
         for each in context.command.params:
@@ -50,19 +54,46 @@ def search(
     from aim_tune.tuning import tune
 
     def default_folder(name: str) -> Path:
-        nonlocal out
+        nonlocal folder
         # The name ends in the hash that tells runs apart. It starts with the model's, which a move may have changed.
-        out = min(RUNS.glob(f"*-{name.rpartition('-')[2]}"), default=RUNS / name)
-        return out
+        folder = min(RUNS.glob(f"*-{name.rpartition('-')[2]}"), default=RUNS / name)
+        return folder
 
     given: options.Given = (
         sample | generation | serving | setting | effort | {"budget": Budget(**limits), "text_tokens": text_tokens}
     )
+    folder = out
     with progress_display() as progress:
         items = options.slice_from(data, sample, reading)
-        run = tune(model, items, out=out or default_folder, images=images, progress=progress, **given)
-    if os.environ.get("RANK", "0") == "0":
-        _show(run, out, as_json)
+        run = tune(model, items, out=out or default_folder, images=images, progress=progress, notify=_tell, **given)
+    if os.environ.get("RANK", "0") != "0":
+        return
+    if folder is None:
+        _show_and_keep_plan(run, as_json)
+    else:
+        _show(run, folder, as_json)
+
+
+def _tell(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _show_and_keep_plan(run: "Result", as_json: bool) -> None:
+    """The answer comes first, since drawing the plot takes longer than finding it."""
+    unique = hashlib.sha256(repr((run.budget, run.costing, run.trials)).encode()).hexdigest()[:8]
+    folder = RUNS / f"{Path(run.model).name}-{unique}"
+    _show(run, folder, as_json)
+    sys.stdout.flush()
+
+    from aim_tune.report.run_files import write_copy
+
+    try:
+        write_copy(run, folder)
+    except OSError as error:
+        _tell(f"The answer stands, but {folder} could not be written ({error.strerror}). Give another --out.")
+    else:
+        if as_json:
+            _tell(f"Wrote {folder}")
 
 
 def select(
@@ -72,7 +103,7 @@ def select(
     keep_limits: Annotated[
         bool, Option(help="Keep the run's limits where you give no new one.", rich_help_panel=options.BUDGET)
     ] = True,
-    serving: options.ServingFlags,
+    serving: options.ServingFlagsByDevice,
     out: options.Out = None,
     images: options.Images = True,
     as_json: options.Json = False,
@@ -81,12 +112,39 @@ def select(
     from aim_tune.results import choice
     from aim_tune.results.result import Result, folder_of
 
-    chosen = choice.select(Result.load(run), Budget(**limits), keep_limits=keep_limits, **serving)
+    loaded, budget = Result.load(run), Budget(**limits)
+    if len(serving) > 1:
+        if out is not None:
+            raise InputError("A run folder holds one choice. With --out, give one --device.")
+        _compare_devices(loaded, budget, keep_limits, serving, as_json)
+        return
+    chosen = choice.select(loaded, budget, keep_limits=keep_limits, **serving[0])
     if out is not None:
         from aim_tune.report.run_files import write_copy
 
         write_copy(chosen, out, folder_of(run), images)
     _show(chosen, out, as_json)
+
+
+def _compare_devices(
+    run: "Result", budget: Budget, keep_limits: bool, servings: list[options.Given], as_json: bool
+) -> None:
+    from aim_tune.report.terminal import print_devices
+    from aim_tune.results import choice
+
+    runs = []
+    for serving in servings:
+        try:
+            runs.append(choice.select(run, budget, keep_limits=keep_limits, **serving))
+        except NothingFits as error:
+            moved = replace(choice.on_deployment(run, **serving), budget=choice.budget_for(run, budget, keep_limits))
+            runs.append(choice.without_choice(moved, str(error)))
+    if all(each.nothing_fits for each in runs):
+        raise NothingFits("\n".join(f"{each.costing.deployment.device.name}: {each.nothing_fits}" for each in runs))
+    if as_json:
+        print(json.dumps({"devices": [json.loads(each.to_json()) for each in runs]}, indent=1))
+    else:
+        print_devices(runs)
 
 
 def _show(run: "Result", folder: Path | None, as_json: bool) -> None:
@@ -95,16 +153,28 @@ def _show(run: "Result", folder: Path | None, as_json: bool) -> None:
         return
     from aim_tune.report.terminal import print_result
 
-    steps = [f"Report: {folder / 'report.html'}"] if folder else []
-    if run.evidence == "measured" and folder:
-        steps.append(f"Next:   {shlex.join(['aim-tune', 'export', str(folder)])}")
-    elif run.evidence == "measured":
-        steps.append("Next:   add --out FOLDER to keep this choice, and export that folder.")
+    print_result(run, _next_steps(run, folder))
+
+
+def _next_steps(run: "Result", folder: Path | None) -> list[str]:
+    from aim_tune.report.verdict import command_to_take
+    from aim_tune.results.verdict import fastest_unproved
+
+    steps = []
+    if folder:
+        steps.append(f"Saved in {folder}: report.html, pareto.png, aim_config.json")
+        if (unproved := fastest_unproved(run)) and (command := command_to_take(run, unproved, folder)):
+            steps.append(f"To take the faster setting without a proof:\n  {command}")
+    if run.verdict != "keep" and folder:
+        when = "To serve it" if run.verdict == "use" else "To serve it all the same"
+        steps.append(f"{when}:\n  {shlex.join(['aim-tune', 'export', str(folder)])}")
+    elif run.verdict != "keep":
+        steps.append("To serve it, add --out FOLDER, and export that folder.")
     if run.evidence == "published":
-        command = ["aim-tune", "--model", "YOUR_MODEL", "--data", "val.jsonl"]
-        command += ["--device", run.costing.deployment.device.name]
+        words = ["aim-tune", "--model", "YOUR_MODEL", "--data", "val.jsonl"]
+        words += ["--device", run.costing.deployment.device.name]
         for name, limit in vars(run.budget).items():
             if limit is not None:
-                command += [options.flag(name), f"{limit:g}"]
-        steps.append(f"To measure your own model on your own data:\n  {shlex.join(command)}")
-    print_result(run, steps)
+                words += [options.flag(name), f"{limit:g}"]
+        steps.append(f"To measure your own model on your own data:\n  {shlex.join(words)}")
+    return steps

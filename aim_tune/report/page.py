@@ -15,6 +15,7 @@ from PIL import Image, ImageOps
 from aim_tune.config import AimConfig
 from aim_tune.data import Item, Media, load_frames_at, load_image
 from aim_tune.report import wording
+from aim_tune.report.verdict import verdict_text
 from aim_tune.results.budget import COSTS, NothingFits
 from aim_tune.results.choice import select
 from aim_tune.results.holdout import Holdout, TokenMap
@@ -36,7 +37,7 @@ class SliderStop:
 
 def page_html(run: Result, figure: Figure, plot_png: bytes, holdout: Holdout | None) -> str:
     """`figure` is the one that `plot_png` shows. Without `holdout` the page holds none of the user's images."""
-    axes, axis = figure.axes[0], run.budget.axis
+    axes, axis = figure.axes[0], run.axis
     to_page = axes.transData + figure.transFigure.inverted()
 
     def spot(point: Point) -> tuple[float, float]:
@@ -54,6 +55,7 @@ def page_html(run: Result, figure: Figure, plot_png: bytes, holdout: Holdout | N
         "budget": run.costing.limits(run.budget).get(axis, high),
     }
     environment = Environment(loader=PackageLoader("aim_tune.report", "."), autoescape=True, undefined=StrictUndefined)
+    environment.globals["verdict_text"] = verdict_text
     environment.filters["without_folders"] = wording.without_folders
     return environment.get_template("page.html").render(
         run=run,
@@ -74,12 +76,17 @@ def page_html(run: Result, figure: Figure, plot_png: bytes, holdout: Holdout | N
 
 def budget_steps(run: Result) -> list[SliderStop]:
     """The slider's answers, each from `select` with the run's limit on its axis replaced."""
-    axis, steps = run.budget.axis, list[SliderStop]()
+    axis, steps = run.axis, list[SliderStop]()
     contenders = [point for point in (*run.trials, run.chosen) if point.finalist or point.label or point is run.chosen]
     budget = replace(run.budget, fraction=None) if axis == "llm_tflops" else run.budget
     for limit in sorted({getattr(point, axis) for point in contenders}):
         with suppress(NothingFits):
-            again = select(run, replace(budget, **{_BUDGET_FIELDS[axis]: limit}), keep_limits=False)
+            given = (
+                {"speedup": max(1, run.baseline.request_ms / limit)}
+                if axis == "request_ms"
+                else {_BUDGET_FIELDS[axis]: limit}
+            )
+            again = select(run, replace(budget, **given), keep_limits=False)
             if not steps or again.chosen.config != steps[-1].run.chosen.config:
                 steps.append(SliderStop(limit, again))
     return steps

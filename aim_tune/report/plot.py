@@ -31,7 +31,7 @@ def draw_fronts(runs: Sequence[Result], axis: str | None = None, others: Sequenc
     """One run in full detail, or several beside each other. `others` are published points of other methods."""
     if not 1 <= len(runs) <= len(COLOURS):
         raise InputError(f"One plot holds 1 to {len(COLOURS)} fronts, not {len(runs)}. Give fewer runs or devices.")
-    axis = axis or runs[0].budget.axis
+    axis = axis or runs[0].axis
     figure = Figure(figsize=(9, 5.6 + 0.3 * (len(runs) - 1)), dpi=150, layout="constrained")
     axes, labels, alone = figure.add_subplot(), list(others), len(runs) == 1
     names = _names(runs)

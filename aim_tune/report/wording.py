@@ -2,16 +2,15 @@
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import PureWindowsPath
 
-from aim_tune.config import AimConfig
+from aim_tune.report.verdict import rounded_up, setting_name, speed_text, unproved_text
 from aim_tune.results.budget import COSTS, budget_used
-from aim_tune.results.choice import in_test_order, worst_drop
-from aim_tune.results.paired import MOST_SEARCH_ITEMS, is_near_chance, items_to_prove
+from aim_tune.results.choice import in_test_order
+from aim_tune.results.paired import is_near_chance
 from aim_tune.results.result import CategoryScore, Comparison, Interval, Point, Result, baseline_name
-
-USEFUL_POINTS = 2.0
-"""The loss that a slice should be able to rule out, when the user has not given a `max_drop`."""
+from aim_tune.results.verdict import timed_as_planned
 
 _FOLDERS = re.compile(r"(?<![^\s('\"])(?:[A-Z]:|~)?[/\\](?=\S)(?:[^/\\\n;]*[/\\])+")
 _BASES = {"holdout": "measured on the holdout", "estimated": "estimated from the search", "published": "published"}
@@ -28,35 +27,48 @@ def interval_text(change: Interval) -> str:
     return f"{change.value:+.1f} [{change.low:+.1f}, {change.high:+.1f}]"
 
 
-def setting_name(run: Result, point: Point) -> str:
-    """The setting, without the frames and image size that it shares with the unreduced model."""
-    shared = set(point.config.preprocessing.key()) & set(run.baseline.config.key())
-    return str(AimConfig(**dict(pair for pair in point.config.key() if pair not in shared)))
+def number(value: float) -> str:
+    """Three digits or more, and never a power of ten."""
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(value or 1)))}f}"
 
 
 def budget_text(run: Result) -> str:
     limits, budget = run.costing.limits(run.budget), run.budget
     if budget.memory_gb is None:
         del limits["memory_gb"]
-    parts = [f"{limit:.4g} {COSTS[key][1]} of {COSTS[key][0]}" for key, limit in limits.items()]
+    parts = {key: f"{number(limit)} {COSTS[key][1]} of {COSTS[key][0]}" for key, limit in limits.items()}
     if budget.fraction is not None and math.isclose(limits["llm_tflops"], budget.fraction * run.baseline.llm_tflops):
-        parts[list(limits).index("llm_tflops")] += f" ({budget.fraction:.0%} of unreduced)"
+        parts["llm_tflops"] += f" ({budget.fraction:.0%} of unreduced)"
+    if budget.speedup is not None:
+        parts["request_ms"] = f"at least {budget.speedup:g}× faster"
     if budget.max_drop is not None:
-        parts.append(f"a loss of at most {budget.max_drop:g} points")
+        parts["loss"] = f"a loss of at most {budget.max_drop:g} points"
     deployment = run.costing.deployment
-    return f"{', '.join(parts)}; {deployment.device.name}, {deployment.target}, batch {deployment.batch_size}"
+    return f"{', '.join(parts.values())}; {deployment.device.name}, {deployment.target}, batch {deployment.batch_size}"
 
 
-def recommendation(run: Result) -> str:
-    chosen = run.chosen
-    if run.nothing_fits:
-        return run.nothing_fits
-    if chosen.config == run.baseline.config:
-        why = "No cheaper setting is shown to be safe." if run.budget.max_drop is not None else "It fits as it is."
-        return f"Keep the unreduced model. {why}"
-    if not chosen.config.reduces:
-        return f"Skip AIM and change the input: {chosen.config}."
-    return f"{chosen.config}" + (f" ({chosen.label}, which no searched setting beat)" if chosen.label else "")
+def choice_text(run: Result) -> str:
+    """In words, and by its parameters too, unless they name a layer that the model lacks."""
+    config, name = run.chosen.config, setting_name(run, run.chosen)
+    return f"{name} [{config}]" if config.reduces and (config.l2 or 0) <= run.costing.shape.layers else name
+
+
+def timed_text(run: Result, point: Point) -> str | None:
+    timed = run.timing(point)
+    if timed is None:
+        return None
+    times = f"{number(timed.baseline_request_ms)} ms unreduced"
+    if point.config != run.baseline.config:
+        times = f"{speed_text(timed.speedup)}: {number(timed.request_ms)} ms against {times}"
+    return f"{times} (measured on {timed.device}; median of {timed.requests} single requests)"
+
+
+def predicted_text(run: Result, point: Point) -> str:
+    deployment = run.costing.deployment
+    times = f"{number(run.baseline.request_ms)} ms unreduced"
+    if point.config != run.baseline.config:
+        times = f"{speed_text(run.speedup(point))}: {number(point.request_ms)} ms against {times}"
+    return f"{times} (predicted for {deployment.device.name}, with answers of {deployment.answer_tokens} tokens)"
 
 
 def quality_text(run: Result) -> str:
@@ -87,46 +99,86 @@ def details(run: Result, point: Point) -> str:
 
 
 def savings(run: Result) -> list[tuple[str, str, str, str]]:
-    """Predicted: each cost's name, unreduced, chosen and the gain."""
-    names = {
-        "llm_tflops": "LLM prefill, TFLOPs",
-        "prefill_ms": "LLM prefill, ms",
-        "vision_ms": "Vision encoder, ms",
+    """Predicted: each figure's name, unreduced, chosen, and how the choice compares."""
+    costs = {
+        "request_ms": "Whole request, ms",
         "ttft_ms": "First token, ms",
-        "request_ms": f"Request of {run.costing.deployment.answer_tokens} tokens, ms",
+        "vision_ms": "Vision encoder, ms",
+        "prefill_ms": "LLM prefill, ms",
+        "llm_tflops": "LLM prefill, TFLOPs",
         "memory_gb": "Memory, GB",
+        "cost_per_1k_requests": "Cost of 1,000 requests",
+        "largest_batch_cost_per_1k_requests": "The same at the largest batch",
     }
-    pairs = {name: (getattr(run.baseline, key), getattr(run.chosen, key)) for key, name in names.items()}
-    return [(name, f"{old:.4g}", f"{new:.4g}", f"{old / new:.2f}×") for name, (old, new) in pairs.items() if new]
+    rates = {
+        "requests_per_second": f"Requests a second, batch {run.costing.deployment.batch_size}",
+        "largest_batch": "Largest batch that fits",
+        "largest_batch_requests_per_second": "Requests a second at that batch",
+    }
+    rows = []
+    for key, name in (costs | rates).items():
+        old, new = getattr(run.baseline, key), getattr(run.chosen, key)
+        if new:
+            cells = [f"{each:,}" if isinstance(each, int) else number(each) if each else "-" for each in (old, new)]
+            rows.append((name, cells[0], cells[1], _change_text(old, new)))
+    return rows
+
+
+def _change_text(old: float | None, new: float) -> str:
+    if not old or abs(new / old - 1) < 0.005:
+        return ""
+    return f"{new / old:.2f}× more" if new > old else f"{old / new:.2f}× less"
 
 
 def front_rows(run: Result, step: int = 1) -> list[tuple[str, ...]]:
-    """A header, the front, and then any alternative that is not on it.
+    """A header, the front, and then any alternative or confirmed setting that is not on it.
 
     Of the front's unconfirmed points, every `step`-th is shown.
     """
     front = [p for n, p in enumerate(run.front) if n % step == 0 or p.holdout or p.config == run.chosen.config]
     on_front = {point.config for point in front}
-    others = [p for p in run.trials if (p.label or p.config == run.chosen.config) and p.config not in on_front]
-    limits, axis = run.costing.limits(run.budget), run.budget.axis
+    others = [p for p in run.trials if p.holdout or p.label or p.config == run.chosen.config]
+    limits, shows_axis = run.costing.limits(run.budget), run.axis != "request_ms"
 
     def row(point: Point) -> tuple[str, ...]:
         mark = ">" if point.config == run.chosen.config else "" if budget_used(vars(point), limits) <= 1 else "x"
-        name = setting_name(run, point) + (f" ({point.label})" if point.label else "")
-        cells = (mark, name, f"{getattr(point, axis):.4g}", f"{getattr(point, run.measure):.1f}")
+        cells = [mark, setting_name(run, point) + (f" [{point.label}]" if point.label else "")]
+        if shows_axis:
+            cells.append(number(getattr(point, run.axis)))
+        cells.append(f"{run.speedup(point):.2f}×")
         if run.evidence == "published":
-            return cells
-        change = run.change(point)
-        measured = f"{getattr(point.holdout, run.measure):.1f}" if change else ""
-        return (*cells, measured, interval_text(change) if change and point.config != run.baseline.config else "")
+            return (*cells, f"{point.accuracy:.1f}")
+        estimate, change = getattr(point.estimate, run.measure), run.change(point)
+        if change is None:
+            return (*cells, "" if estimate is None else f"~{estimate:.1f}", "")
+        is_unreduced = point.config == run.baseline.config
+        return (*cells, f"{getattr(point.holdout, run.measure):.1f}", "" if is_unreduced else interval_text(change))
 
-    header: tuple[str, ...] = ("", "Setting", f"{COSTS[axis][1]} predicted")
-    header += (
-        ("Score published",)
-        if run.evidence == "published"
-        else ("Score estimated", "Holdout measured", "Change, 95% interval")
-    )
-    return [header, *map(row, [*front, *others])]
+    header = ["", "Setting"]
+    if shows_axis:
+        header.append(f"{COSTS[run.axis][1]} predicted")
+    header.append("Speed-up predicted")
+    header += ["Score published"] if run.evidence == "published" else ["Score measured", "Change, 95% interval"]
+    return [tuple(header), *map(row, [*front, *(point for point in others if point.config not in on_front)])]
+
+
+def device_rows(runs: Sequence[Result]) -> list[tuple[str, ...]]:
+    """A header, and each device's own choice."""
+    header = ("Device", "Verdict", "Setting", "Score", "Request ms", "Speed-up", "Requests a second", "Largest batch")
+    rows: list[tuple[str, ...]] = [(*header, "Requests there", "Cost of 1,000", "Cost there")]
+    for run in runs:
+        point, name = run.chosen, run.costing.deployment.device.name
+        if run.nothing_fits:
+            rows.append((name, "", "nothing fits"))
+            continue
+        score = f"{'~' if point.basis == 'estimated' else ''}{getattr(point, run.measure):.1f}"
+        rates = (point.requests_per_second, point.largest_batch_requests_per_second)
+        prices = (point.cost_per_1k_requests, point.largest_batch_cost_per_1k_requests)
+        rate, largest_rate, price, largest_price = (number(each) if each else "" for each in (*rates, *prices))
+        speed = (number(point.request_ms), f"{run.speedup(point):.2f}×", rate, f"{point.largest_batch:,}", largest_rate)
+        rows.append((name, run.verdict, setting_name(run, point), score, *speed, price, largest_price))
+    has_prices = any(run.costing.deployment.price_per_hour for run in runs)
+    return rows if has_prices else [row[:9] for row in rows]
 
 
 def category_rows(whole: Comparison) -> list[tuple[str, ...]]:
@@ -147,11 +199,14 @@ def notes(run: Result) -> list[str]:
             "Release 0.1 measured this run. It added an instruction to questions and read only the start of each "
             "answer, so these scores may be off. Search again to measure whole answers."
         )
-    if chosen.ttft_ms > run.baseline.ttft_ms and chosen.llm_tflops < 0.95 * run.baseline.llm_tflops:
+    if run.verdict == "keep" and chosen.llm_tflops < 0.95 * run.baseline.llm_tflops:
         found.append(
-            "On this device the choice saves FLOPs but no time: reducing is predicted to cost more than it saves. "
-            "Try a larger --batch-size, or a budget in milliseconds."
+            "On this device the best setting saves FLOPs but no time. Try a larger --batch-size, or ask for time "
+            "itself with --speedup or --max-drop."
         )
+    timed, wanted = run.timed, run.budget.speedup
+    if timed and wanted and timed_as_planned(run, timed) and timed.speedup < wanted and not run.nothing_fits:
+        found.append(f"The stopwatch shows {timed.speedup:.2f}×, which is short of the {wanted:g}× that was predicted.")
     if run.evidence == "published":
         return found
     if len(run.costing.preprocessings) == 1:
@@ -164,29 +219,21 @@ def notes(run: Result) -> list[str]:
             "This choice was not confirmed on the holdout. Measure it with `aim-tune eval` before you serve it.",
         ]
     found += scoring_notes(chosen.holdout, run.measure)
-    return found + _evidence_notes(run)
+    if unproved := unproved_text(run):
+        found.append(unproved)
+    if _ran_out_of_tests(run):
+        found.append("The run did not confirm any faster setting. To test those, give the search's command this limit.")
+    return found
 
 
-def _evidence_notes(run: Result) -> list[str]:
-    """What more items, or more of the holdout, could settle."""
-    point, wanted = run.chosen, USEFUL_POINTS
-    if run.budget.max_drop is not None:  # the test that ended the sequence
-        wanted, limits = run.budget.max_drop, run.costing.limits(run.budget)
-        order = in_test_order(run, [each for each in run.trials if budget_used(vars(each), limits) <= 1])
-        if not (failed := [each for each in order if worst_drop(run, each) > wanted]):
-            return []
-        if (point := failed[0]).holdout is None:
-            return ["The run did not confirm any cheaper setting. To test those, give the search's command this limit."]
-    change = run.change(point)
-    if not (change and point.holdout and wanted and -change.high < wanted < change.worst_drop):
-        return []
-    note = f"The slice is too small to tell whether {'the choice' if point is run.chosen else point.config} loses "
-    note += f"more than {wanted:g} points."
-    needed = items_to_prove(wanted, change, point.holdout.items)
-    items = run.provenance.get("search_items", 0) + point.holdout.items
-    if needed and (total := _rounded(needed + min(needed, MOST_SEARCH_ITEMS))) > items:
-        note += f" If it loses what was measured, showing that would take about {total:,} items."
-    return [note]
+def _ran_out_of_tests(run: Result) -> bool:
+    """Whether the tests of `max_drop` ended at a setting that was never run on the holdout."""
+    if run.budget.max_drop is None:
+        return False
+    limits = run.costing.limits(run.budget)
+    order = in_test_order(run, [each for each in run.trials if budget_used(vars(each), limits) <= 1])
+    failed = [each for each in order if run.worst_drop(each) > run.budget.max_drop]
+    return bool(failed) and failed[0].holdout is None
 
 
 def scoring_notes(comparison: Comparison, measure: str) -> list[str]:
@@ -200,7 +247,7 @@ def scoring_notes(comparison: Comparison, measure: str) -> list[str]:
         found.append(
             f"The unreduced model is near chance here ({comparison.baseline_accuracy:.1f}, against "
             f"{comparison.chance:.1f} for guessing), so go by agreement. Seeing a loss of a quarter of that lead "
-            f"would take about {_rounded(needed):,} items."
+            f"would take about {rounded_up(needed):,} items."
         )
     if comparison.unparsed or comparison.baseline_unparsed:
         found.append(
@@ -218,8 +265,3 @@ def scoring_notes(comparison: Comparison, measure: str) -> list[str]:
             "cut or unreadable."
         )
     return found
-
-
-def _rounded(count: float) -> int:
-    """To two digits."""
-    return int(float(f"{count:.2g}"))

@@ -1,11 +1,12 @@
 """The front and the choice, by one rule for a search, the paper's figures and a stored run."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from aim_tune.results.budget import Budget, NothingFits, budget_used, nothing_fits
+from aim_tune.results.budget import LEAST_SPEEDUP, Budget, NothingFits, budget_used, nothing_fits
 from aim_tune.results.costing import Costing
 from aim_tune.results.result import Point, Result
 from analytic.cost import STATISTICS
@@ -28,7 +29,7 @@ def best_fitting(points: Sequence[Point], costing: Costing, budget: Budget) -> l
     if fitting := [point for point in points if budget_used(vars(point), limits) <= 1]:
         return sorted(fitting, key=lambda point: (not point.finalist, point.loss, getattr(point, budget.axis)))
     cheapest = min(points, key=lambda point: (budget_used(vars(point), limits), point.llm_tflops))
-    raise nothing_fits(cheapest.config, vars(cheapest), limits, "setting with a known score")
+    raise nothing_fits(costing.describe(cheapest.config), vars(cheapest), limits, "setting with a known score")
 
 
 def decide(run: Result) -> Result:
@@ -38,13 +39,16 @@ def decide(run: Result) -> Result:
     if budget.max_drop is not None:
         if not (safe := certified(run, fitting, budget.max_drop)):
             safest = (in_test_order(run, fitting) or fitting)[0]
-            drop = safest.loss if run.evidence == "published" else worst_drop(run, safest)
+            drop = run.worst_drop(safest)
             found = f"could lose {drop:.1f} points" if drop < float("inf") else "was not confirmed on the holdout"
             raise NothingFits(
                 f"Nothing fits both the budget and `max_drop` {budget.max_drop:g}: the best setting within the budget "
-                f"({safest.config}) {found}. Raise either, or give more items."
+                f"({run.costing.describe(safest.config)}) {found}. Raise either, or give more items."
             )
-        chosen = min(safe, key=lambda point: (getattr(point, budget.axis), point.loss))
+        chosen = min(safe, key=lambda point: (point.request_ms, point.loss))
+        unreduced = next((point for point in safe if point.config == run.costing.unreduced), None)
+        if unreduced and unreduced.request_ms < LEAST_SPEEDUP * chosen.request_ms:
+            chosen = unreduced
     elif own := run.change(chosen):
         # The holdout overrules the search only beyond doubt, since choosing by it would flatter the reported score.
         chosen = next((p for p in fitting if p.label and (rival := run.change(p)) and rival.low > own.high), chosen)
@@ -54,8 +58,9 @@ def decide(run: Result) -> Result:
 def without_choice(run: Result, why: str | None) -> Result:
     """The run with its front and baseline, which hold whether or not anything fits."""
     baseline = _confirmed(run, next(point for point in run.trials if point.config == run.costing.unreduced))
-    front = tuple(front_of(run.trials, run.budget.axis))
-    return replace(run, chosen=baseline, baseline=baseline, front=front, nothing_fits=why)
+    axis = run.budget.axis
+    front = tuple(front_of(run.trials, axis))
+    return replace(run, chosen=baseline, baseline=baseline, front=front, axis=axis, nothing_fits=why)
 
 
 def select(
@@ -64,24 +69,31 @@ def select(
     """Choose again for another budget or device, among the settings that the run measured.
 
     The run's limits stay where `budget` gives none, unless `keep_limits` is false. `deployment` may change `target`,
-    `batch_size`, `weight_bits`, `answer_tokens` and `statistic`.
+    `batch_size`, `weight_bits`, `answer_tokens`, `price_per_hour` and `statistic`.
     """
-    budget = (run.budget if keep_limits else Budget()).updated(budget or Budget())
+    budget = budget_for(run, budget or Budget(), keep_limits)
+    return decide(replace(on_deployment(run, device, **deployment), budget=budget))
+
+
+def budget_for(run: Result, changes: Budget, keep_limits: bool) -> Budget:
+    budget = (run.budget if keep_limits else Budget()).updated(changes)
     if budget.is_empty:
         raise InputError("With the run's own limits dropped, there is none left. Give a budget, or a `max_drop`.")
-    return decide(replace(on_deployment(run, device, **deployment), budget=budget))
+    return budget
 
 
 def on_deployment(run: Result, device: str | None = None, **deployment: Any) -> Result:
     """The run with its trials costed for another deployment. The front and the choice are still the old ones."""
     if device is not None:
         deployment["device"] = find_device(device)
+        if deployment["device"].name != run.costing.deployment.device.name:  # the run's price is another device's
+            deployment.setdefault("price_per_hour", None)
     statistic = one_of("statistic", deployment.pop("statistic", run.costing.statistic), STATISTICS)
-    costing = replace(run.costing, statistic=statistic, deployment=replace(run.costing.deployment, **deployment))
+    costing = replace(run.costing.with_deployment(**deployment), statistic=statistic)
     trials = [point for point in run.trials if point.config.runs_on(costing.deployment.target)]
-    if costing != run.costing:
-        costs = costing.costs([point.config for point in trials])
-        trials = [replace(point, **vars(costs[point.config])) for point in trials]
+    if costing != run.costing or run.baseline.requests_per_second is None:
+        predictions = costing.predictions([point.config for point in trials])
+        trials = [replace(point, **predictions[point.config]) for point in trials]
     return replace(run, costing=costing, trials=tuple(trials))
 
 
@@ -97,8 +109,8 @@ def certified(run: Result, eligible: Sequence[Point], max_drop: float) -> list[P
     (as in Angelopoulos et al., Learn then Test). A wrong certificate needs the first unsafe setting to pass its test.
     """
     if run.evidence == "published":  # the paper gives no intervals
-        return [point for point in eligible if point.loss <= max_drop + 1e-9]
-    return list(takewhile(lambda point: worst_drop(run, point) <= max_drop, in_test_order(run, eligible)))
+        return [point for point in eligible if run.worst_drop(point) <= max_drop]
+    return list(takewhile(lambda point: run.worst_drop(point) <= max_drop, in_test_order(run, eligible)))
 
 
 def in_test_order(run: Result, eligible: Sequence[Point]) -> list[Point]:
@@ -107,6 +119,10 @@ def in_test_order(run: Result, eligible: Sequence[Point]) -> list[Point]:
     return sorted(planned, key=lambda point: (point.config != run.costing.unreduced, point.loss))
 
 
-def worst_drop(run: Result, point: Point) -> float:
-    change = run.change(point)
-    return float("inf") if change is None else change.worst_drop
+def speedup_that_selects(run: Result, point: Point) -> float | None:
+    """A short number which, as the only limit, makes `select` choose `point`. None if no speed-up does."""
+    for digits in (1, 2, 3, 6):
+        speedup = math.floor(run.speedup(point) * 10**digits) / 10**digits
+        if speedup >= 1 and decide(replace(run, budget=Budget(speedup=speedup))).chosen.config == point.config:
+            return speedup
+    return None

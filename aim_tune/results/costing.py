@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from analytic.request import Request
 from analytic.shapes import ModelShape
 from analytic.steps.preprocess import Preprocessing
 from analytic.sweep import CostColumns
+from analytic.throughput import throughputs_of
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,19 @@ class Costing:
         return [request for request, count in zip(stored.requests, stored.counts, strict=True) for _ in range(count)]
 
     def limits(self, budget: Budget) -> dict[str, float]:
-        return budget.limits(self._unreduced_tflops, self.deployment.device)
+        return budget.limits(self.unreduced_cost, self.deployment.device)
 
     @cached_property
-    def _unreduced_tflops(self) -> float:
-        return self.cost(self.unreduced).llm_tflops
+    def unreduced_cost(self) -> Cost:
+        return self.cost(self.unreduced)
+
+    def with_deployment(self, **changes: Any) -> Self:
+        return replace(self, deployment=replace(self.deployment, **changes))
+
+    def describe(self, config: AimConfig) -> str:
+        """The setting in plain words, without the frames and image size that it shares with the unreduced model."""
+        shared = set(config.preprocessing.key()) & set(self.unreduced.key())
+        return replace(config, **dict.fromkeys(name for name, _ in shared)).describe(self.shape.layers)
 
     def cost(self, config: AimConfig) -> Cost:
         return self.costs([config])[config]
@@ -72,6 +81,15 @@ class Costing:
             found.update(
                 zip(group, costs_of(self.shape, requests, group, self.deployment, self.statistic), strict=True)
             )
+        return found
+
+    def predictions(self, configs: Sequence[AimConfig]) -> dict[AimConfig, dict[str, Any]]:
+        """For each config, the fields of its `Cost` and its `Throughput`, which together are a point's predictions."""
+        found = {config: dict(vars(cost)) for config, cost in self.costs(configs).items()}
+        for requests, _, group in self.by_preprocessing(configs):
+            rates = throughputs_of(self.shape, requests, group, self.deployment, self.statistic)
+            for config, own in zip(group, rates, strict=True):
+                found[config] |= vars(own)
         return found
 
     def table(self, configs: Sequence[AimConfig]) -> CostColumns:

@@ -1,6 +1,7 @@
 """Statistics on paired items. Questions about one image or video are not independent, so they count as a group."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -15,8 +16,7 @@ if TYPE_CHECKING:
     from aim_tune.data import Item
 
 NEAR_CHANCE_POINTS = 10.0
-MOST_SEARCH_ITEMS = 256
-"""The search's smooth signal gains little from more, and the holdout's interval narrows with every item."""
+_ENOUGH_SEARCH_ITEMS, _MOST_SEARCH_ITEMS = 48, 256
 _DRAWS = 20_000
 _MOST_WEIGHTS = 2**22
 
@@ -41,6 +41,20 @@ def groups_of(items: Sequence["Item"]) -> NDArray[np.int64]:
     return np.array([numbers.setdefault(joined[place], len(numbers)) for place in range(len(items))])
 
 
+def search_items(items: int) -> float:
+    """Half of a small slice and a quarter of a large one.
+
+    The search's smooth signal gains little from more items, while the holdout's interval narrows with every one.
+    """
+    return min(items / 2, max(_ENOUGH_SEARCH_ITEMS, items / 4), _MOST_SEARCH_ITEMS)
+
+
+def slice_with_holdout(held_out: int) -> int:
+    """The size of the smallest slice that leaves so many items for the holdout."""
+    sizes = range(held_out, 2 * held_out + 1)
+    return sizes[bisect_left(sizes, held_out, key=lambda size: size - search_items(size))]
+
+
 def split(items: Sequence["Item"], seed: int) -> tuple[list[int], list[int]]:
     """The places of the search's items, and of a holdout that the search never sees.
 
@@ -54,7 +68,7 @@ def split(items: Sequence["Item"], seed: int) -> tuple[list[int], list[int]]:
         )
     turn = np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
     order, ends = np.argsort(turn, kind="stable").tolist(), np.bincount(turn).cumsum()[:-1]
-    cut = ends[np.abs(ends - min(len(items) / 2, MOST_SEARCH_ITEMS)).argmin()]
+    cut = ends[np.abs(ends - search_items(len(items))).argmin()]
     return order[:cut], order[cut:]
 
 
@@ -92,6 +106,12 @@ def lower_bound(sums: NDArray[np.number], sizes: NDArray[np.integer]) -> float:
     change, items = (np.random.default_rng(0).standard_gamma(repeats, (draws, len(kinds))) @ kinds).T
     # Two standard errors of the simulation itself are taken off the 5%.
     return float(np.quantile(change / items, 0.05 - 2 * math.sqrt(0.05 * 0.95 / draws)))
+
+
+def least_provable_drop(groups: ArrayLike) -> float:
+    """The points that a holdout with these groups could rule out if no answer changed."""
+    sizes = np.unique(np.asarray(groups), return_counts=True)[1]
+    return -100 * lower_bound(np.zeros(len(sizes)), sizes)
 
 
 def items_to_prove(max_drop: float, change: Interval, items: int) -> int | None:

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError, computed_field
 from aim_tune.config import AimConfig
 from aim_tune.results.budget import Budget
 from aim_tune.results.costing import Costing
+from aim_tune.results.verdict import Verdict, verdict_of
 from analytic.cost import Cost
 from analytic.errors import InputError
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 _TABLE_COSTS = ("llm_tflops", "roofline_ms", "prefill_ms", "vision_tflops", "ttft_ms", "kv_cache_gb", "memory_gb")
+_TABLE_SERVING = ("request_ms", "requests_per_second", "largest_batch", "cost_per_1k_requests")
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,25 @@ class Scores:
     agreement: float | None = None
 
 
+@dataclass(frozen=True)
+class Timed:
+    """A setting and the unreduced model by stopwatch: medians of single requests, from preprocessed pixels."""
+
+    config: AimConfig
+    device: str
+    """The machine that ran the search, which need not be the device that was planned for."""
+    baseline_request_ms: float
+    request_ms: float
+    baseline_ttft_ms: float
+    ttft_ms: float
+    requests: int
+    answer_tokens: int
+
+    @property
+    def speedup(self) -> float:
+        return self.baseline_request_ms / self.request_ms
+
+
 @dataclass(frozen=True, kw_only=True)
 class Point(Cost):
     """A setting with its predicted costs and its quality."""
@@ -106,13 +127,20 @@ class Point(Cost):
     loss: float
     """What the choice minimises: the search's signal, or the published drop."""
     finalist: bool = True
-    """Whether it was still in the search at its last rung."""
+    """Whether it was still unbeaten when the search ended."""
     label: str | None = None
     """Names a simpler alternative that every run is compared with."""
     search: SearchScore | None = None
     holdout: Comparison | None = None
     is_contender: bool = False
     """It was picked for the holdout, on the search's items alone. It has no `holdout` if the tests ended before it."""
+
+    # The fields of `Throughput`. Runs of release 0.1 have none until `select` costs them again.
+    requests_per_second: float | None = None
+    largest_batch: int | None = None
+    largest_batch_requests_per_second: float | None = None
+    cost_per_1k_requests: float | None = None
+    largest_batch_cost_per_1k_requests: float | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -146,6 +174,34 @@ class Result:
     format_version: int = FORMAT_VERSION
     nothing_fits: str | None = None
     """Why the run has no choice, if it has none. `chosen` then only repeats the baseline."""
+    axis: str = "llm_tflops"
+    """The cost along which `front` runs."""
+    timings: tuple[Timed, ...] = ()
+    """Every setting that was timed."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def timed(self) -> Timed | None:
+        return self.timing(self.chosen)
+
+    def timing(self, point: Point) -> Timed | None:
+        return next((each for each in self.timings if each.config == point.config), None)
+
+    def speedup(self, point: Point) -> float:
+        """Of the whole request, predicted for the run's device."""
+        return self.baseline.request_ms / point.request_ms
+
+    def worst_drop(self, point: Point) -> float:
+        """The most points that it is shown to lose. The paper gives no intervals, so its scores count as they are."""
+        if self.evidence == "published":
+            return point.loss
+        change = self.change(point)
+        return float("inf") if change is None else change.worst_drop
 
     def change(self, point: Point) -> Interval | None:
         """The measured change in what the run is judged by, if the point was confirmed."""
@@ -166,6 +222,7 @@ class Result:
                 **{f"search_{key}": getattr(point.search, key, None) for key in ("items", "accuracy", "agreement")},
                 **{f"holdout_{key}": getattr(point.holdout, key, None) for key in ("items", "accuracy", "agreement")},
                 **{f"holdout_change_{key}": getattr(self.change(point), key, None) for key in ("low", "high", "bound")},
+                **{key: getattr(point, key) for key in _TABLE_SERVING},
             }
             for point in self.trials
         ]
@@ -188,6 +245,7 @@ class Result:
                 raise InputError(f"it has format {stored['format_version']!r}. Upgrade aim-tune.")
             with suppress(LookupError, TypeError):  # pydantic says better what is wrong
                 _add_estimates(stored)
+                stored.setdefault("axis", _first_axis(stored["budget"]))
             return TypeAdapter(cls).validate_python(stored)
         except ValidationError as error:
             first = error.errors()[0]
@@ -203,6 +261,12 @@ def _add_estimates(stored: dict[str, Any]) -> None:
         if "estimate" not in point:
             trial = stored["trials"][configs.index(point["config"])]
             point["estimate"] = {measure: trial[measure] for measure in ("accuracy", "agreement")}
+
+
+def _first_axis(budget: dict[str, Any]) -> str:
+    """Release 0.1 drew its front along FLOPs where no cost was limited."""
+    axis = Budget(**budget).axis
+    return "llm_tflops" if axis == "request_ms" else axis
 
 
 def baseline_name(unreduced: AimConfig) -> str:

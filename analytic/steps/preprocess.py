@@ -34,6 +34,9 @@ class Preprocessing(Step):
             words.append(f"{self.image_size} px")
         return words
 
+    def plain_words(self, layers: int) -> list[str]:
+        return [f"images of {word}" if word.endswith("px") else word for word in Preprocessing.words(self)]
+
     def other_inputs(self, tiling: Tiling | None, frames: int, longest_side: int, more_frames: bool) -> list[Values]:
         """The values worth costing for a slice whose typical video has `frames` and image has `longest_side`."""
         shares = _SMALLER + _MORE_FRAMES if more_frames else _SMALLER

@@ -71,11 +71,11 @@ class Scope:
     fixed: Values
     """The values that the user has pinned."""
     is_timed: bool
-    """The budget limits a time."""
+    """A time is limited, or is to be made short."""
     preprocessings: Sequence[Any]
     """Settings with each number of frames and image size that is costed. The first is the user's."""
     times_encoder: bool = False
-    """The budget limits a time that the vision encoder is part of."""
+    """The vision encoder is part of a cost that matters."""
 
     def options(self, name: str, usual: Sequence[Any]) -> Sequence[Any]:
         return [self.fixed[name]] if name in self.fixed else usual
@@ -101,6 +101,10 @@ class Step(Parameters):
     def words(self) -> list[str]:
         """The step's part of a setting's name."""
         raise NotImplementedError
+
+    def plain_words(self, layers: int) -> list[str]:
+        """What the step does to a model of so many layers, for someone who does not know its parameters."""
+        return self.words()
 
     def check(self) -> None:
         """Refuse values that do not go together."""
@@ -128,6 +132,10 @@ class Step(Parameters):
 def exact(share: float) -> tuple[int, int]:
     """A share's numerator and denominator: 0.29 of 100 tokens is 29, where floats give 28."""
     return Fraction(float(share)).limit_denominator(1_000_000).as_integer_ratio()
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
 
 
 def distinct(values: Sequence[Any]) -> tuple[list[Any], NDArray[np.intp]]:
