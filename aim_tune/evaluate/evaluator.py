@@ -1,6 +1,7 @@
 """Run the real patched model on items: `generate()` for answers, and shared teacher-forced passes for a search."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any, TypeVar
 
@@ -29,6 +30,19 @@ _BATCH_TOKENS = {"cpu": 4096, "other": 65536}
 _LOGIT_ROWS = 256
 """Logits are as wide as the vocabulary, so a long answer's are built a part at a time."""
 _REASONING_MARKS = ("<think>", "</think>")
+
+
+class TooLarge(InputError):
+    """Even a single item runs out of memory."""
+
+
+@contextmanager
+def as_too_large() -> Iterator[None]:
+    """Torch's own error would stop one process, and leave the others waiting for it."""
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise TooLarge("This machine's GPU ran out of memory. Lower `frames` or `image_size`.") from None
 
 
 class Evaluator:
@@ -63,6 +77,24 @@ class Evaluator:
             items, configs[0].preprocessing, steps, lambda batch: self._force(batch, judge_of, configs)
         )
 
+    def greedy(
+        self, inputs: Mapping[str, Any], most_tokens: int, watch: Callable[[Tensor, Tensor], Tensor], **options: Any
+    ) -> Tensor:
+        """`generate()`, whatever the checkpoint's own defaults. `watch` sees the logits of each step."""
+        return self.model.generate(
+            **inputs,
+            max_new_tokens=most_tokens,
+            do_sample=False,
+            num_beams=1,
+            repetition_penalty=1.0,
+            use_cache=True,
+            cache_implementation="dynamic",
+            eos_token_id=self.ends,
+            pad_token_id=self.features.pad_id,
+            logits_processor=[watch],
+            **options,
+        )
+
     def decode(self, tokens: list[int]) -> str:
         """The text up to the end token, with the <think> that the chat template may have opened."""
         spoken = [
@@ -80,13 +112,15 @@ class Evaluator:
     ) -> list[Value]:
         results: list[Value] = []
         longest = max(self.prompts.tokens(item, preprocessing) for item in items) + answer_tokens
+        at_first = self.batch_tokens
         while len(results) < len(items):
             batch = items[len(results) :][: max(1, self.batch_tokens // longest)]
             try:
                 results += run(batch)
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
-                    raise InputError(
+                    self.batch_tokens = at_first  # other settings may still fit in whole batches
+                    raise TooLarge(
                         f"Row {batch[0].row} does not fit in this machine's GPU memory. Lower `frames` or `image_size`."
                     ) from None
                 self.batch_tokens = len(batch) // 2 * longest
@@ -110,19 +144,7 @@ class Evaluator:
             return logits
 
         with apply(self.model, config):
-            sequences = self.model.generate(
-                **inputs,
-                max_new_tokens=max(stop.lengths),
-                stopping_criteria=[stop],
-                do_sample=False,
-                num_beams=1,
-                repetition_penalty=1.0,
-                use_cache=True,
-                cache_implementation="dynamic",
-                eos_token_id=self.ends,
-                pad_token_id=self.features.pad_id,
-                logits_processor=[note_alternatives],
-            )
+            sequences = self.greedy(inputs, max(stop.lengths), note_alternatives, stopping_criteria=[stop])
         tokens, probabilities = (torch.stack(column, dim=1) for column in zip(*steps, strict=True))
         answers = []
         for row, said in enumerate(sequences[:, stop.prompt_tokens :].tolist()):

@@ -10,7 +10,7 @@ from aim_tune.config import AimConfig
 from analytic.errors import InputError
 
 Entry = dict[str, Any]
-"""`kind` ("answer", "outcome" or "maps"), `config`, `items` (places in the slice) and one of `values` for each item."""
+"""`kind` (such as "answer" or "outcome"), `config`, `items` (places in the slice) and one of `values` for each item."""
 
 
 class MeasurementCache:

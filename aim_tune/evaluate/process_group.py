@@ -14,7 +14,7 @@ Value = TypeVar("Value")
 
 
 class ProcessGroup:
-    """Every process runs the same search on the same numbers. They divide the items, and the leader writes."""
+    """Every process runs the same search on the same numbers. They divide the work, and the leader writes."""
 
     def __init__(self) -> None:
         self.size = int(os.environ.get("WORLD_SIZE", 1))
