@@ -1,17 +1,22 @@
 """The library's two entry points, `tune` and `evaluate_setting`. Torch loads only if a model is to be run."""
 
+import json
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aim_tune.config import AimConfig
+from aim_tune.files import write_whole
 from aim_tune.model_files import read_model
 from aim_tune.options import Generation, Sample, Search, Serving, take
-from aim_tune.results.budget import DEFAULT_FRACTION, Budget
+from aim_tune.results.budget import SAFE_POINTS, Budget
 from aim_tune.results.result import Comparison, Result
 from aim_tune.search.plan import Plan
+from analytic.device_files import devices_folder, saved_files
 from analytic.errors import InputError
+from analytic.hardware import Device
 from analytic.presets import DEFAULT_PRESET, PRESETS
 from analytic.steps.preprocess import Preprocessing
 
@@ -20,6 +25,9 @@ if TYPE_CHECKING:
     from aim_tune.evaluate.measurements import Progress
     from aim_tune.evaluate.subject import Subject
     from aim_tune.results.holdout import Holdout
+
+LOCAL = "local"
+_CALIBRATION_SECONDS = 12
 
 
 def tune(
@@ -31,6 +39,7 @@ def tune(
     out: str | Path | Callable[[str], Path] | None = None,
     images: bool = True,
     progress: "Progress | None" = None,
+    notify: Callable[[str], None] | None = None,
     **options: Any,
 ) -> Result:
     """Find the best setting within `budget`. `options` are the fields of the groups in `aim_tune.options`, and those
@@ -38,14 +47,19 @@ def tune(
 
     With no `model`, or a preset and no `data`, it plans from the paper's published scores. `out` is the run folder, or
     a function that makes its path from a name unique to the call; without it nothing is written and nothing resumes.
-    Raises `InputError` for bad input and `NothingFits` if no setting meets the budget.
+    With no `budget`, it finds the fastest setting that is proved to lose at most 3 points. `notify` is told what to
+    expect of the search, as text. Raises `InputError` for bad input, and `NothingFits` if none meets the budget.
     """
     start = time.monotonic()
     sample, generation, serving = take(Sample, options), take(Generation, options), take(Serving, options)
     unreduced, search = AimConfig(**vars(take(Preprocessing, options))), take(Search, options)
-    budget = Budget(fraction=DEFAULT_FRACTION) if budget is None or budget.is_empty else budget
+    budget = Budget(max_drop=SAFE_POINTS) if budget is None or budget.is_empty else budget
     fixed = AimConfig.fixed_values(serving.target, **options)
-    plan = Plan(budget, serving.deployment(), serving.statistic, fixed, search, text_tokens, sample.seed)
+    notify = notify or (lambda text: None)
+
+    def planned() -> Plan:
+        deployment, answer_tokens = serving.deployment(), serving.answer_tokens
+        return Plan(budget, deployment, serving.statistic, fixed, search, text_tokens, sample.seed, answer_tokens)
 
     preset = DEFAULT_PRESET if model is None else str(model).strip().lower()
     if preset in PRESETS and data is None:
@@ -53,7 +67,7 @@ def tune(
             raise InputError("The published scores hold only for the paper's frames and image size. Give your `model`.")
         from aim_tune.search.published import plan_published
 
-        run = plan_published(preset, plan)
+        run = plan_published(preset, planned())
         if isinstance(out, str | Path):
             from aim_tune.report.run_files import write_copy
 
@@ -61,10 +75,16 @@ def tune(
         return run
     if model is None:
         raise InputError("`data` is scored with a model. Give `model` too.")
+    must_calibrate = serving.device.strip().lower() == LOCAL and LOCAL not in saved_files()
+    plan = None if must_calibrate else planned()  # a wrong device is refused before anything slow
     subject = _subject(model, data, unreduced, sample, generation)
+    if plan is None:
+        _calibrate_here(notify)
+        plan = planned()
 
     from aim_tune.report.run_files import write_run
-    from aim_tune.search.run import run_search
+    from aim_tune.report.terminal import duration_text, outlook_text
+    from aim_tune.search.run import Listener, run_search
 
     def folder_for(name: str) -> Path | None:
         return out(name) if callable(out) else None if out is None else Path(out)
@@ -72,7 +92,22 @@ def tune(
     def save(run: Result, folder: Path, holdout: "Holdout") -> None:
         write_run(run, folder, holdout.stored(), holdout, images)
 
-    return run_search(subject, plan, start, folder_for, save, progress)
+    listener = Listener(progress, lambda each: notify(outlook_text(each)), lambda each: notify(duration_text(each)))
+    return run_search(subject, plan, start, folder_for, save, listener)
+
+
+def _calibrate_here(notify: Callable[[str], None]) -> None:
+    """A short `aim-tune calibrate`. Under torchrun the other processes wait, so that they do not disturb it."""
+    from aim_tune.evaluate.process_group import ProcessGroup
+    from aim_tune.profiling.calibrate import calibrate
+
+    def measure() -> Device:
+        notify(f"Measuring this machine once, to save it as the device {LOCAL}. Keep it idle for a moment.")
+        return calibrate(LOCAL, _CALIBRATION_SECONDS, lambda done: None)[0]
+
+    device = ProcessGroup().from_leader(measure)
+    devices_folder().mkdir(parents=True, exist_ok=True)
+    write_whole(devices_folder() / f"{LOCAL}.json", json.dumps(asdict(device), indent=2) + "\n")
 
 
 def evaluate_setting(

@@ -7,28 +7,21 @@ from dataclasses import replace
 import numpy as np
 
 from aim_tune.config import AimConfig
-from aim_tune.data import Media
 from aim_tune.evaluate.compare import compare, percent
-from aim_tune.evaluate.measurements import Measurements, OutOfTime
+from aim_tune.evaluate.evaluator import TooLarge
+from aim_tune.evaluate.measurements import OutOfTime
 from aim_tune.evaluate.outcomes import Floats, Outcome
-from aim_tune.results.budget import Budget
-from aim_tune.results.choice import best_fitting, front_of
 from aim_tune.results.costing import Costing
-from aim_tune.results.holdout import KEPT_ITEMS, Holdout
+from aim_tune.results.holdout import Holdout
 from aim_tune.results.result import Point, Scores, SearchScore
+from aim_tune.search.contenders import contenders_of
 from aim_tune.search.estimates import with_estimates
 from aim_tune.search.halving import SuccessiveHalving
-
-CONFIRMED_NEIGHBOURS = 2
-MAPPED_ITEMS = 3
 
 
 def points_of(found: SuccessiveHalving, costing: Costing) -> list[Point]:
     """The unreduced model and every setting that was tried, as yet without estimated scores."""
-    seen = max((len(each.outcomes) for each in found.tried.values()), default=0)
-    measurements, places = found.measurements, found.places[:seen]
-    labelled = np.array([bool(measurements.items[place].answers) for place in places], dtype=bool)
-    reference = measurements.outcomes(places, [costing.unreduced])[0].reshape(seen, len(Outcome._fields))
+    labelled = np.array([bool(found.measurements.items[place].answers) for place in found.places], dtype=bool)
 
     def search_score(outcomes: Floats) -> SearchScore:
         columns = Outcome(*outcomes.T)
@@ -36,11 +29,11 @@ def points_of(found: SuccessiveHalving, costing: Costing) -> list[Point]:
             len(outcomes), percent(np.asarray(columns.score)[labelled[: len(outcomes)]]), percent(columns.agrees) or 0.0
         )
 
-    costs = costing.costs([costing.unreduced, *(candidate.config for candidate in found.tried)])
+    predictions = costing.predictions([costing.unreduced, *found.tried])
 
     def point(config: AimConfig, loss: float, outcomes: Floats, finalist: bool, label: str | None) -> Point:
         return Point(
-            **vars(costs[config]),
+            **predictions[config],
             config=config,
             estimate=Scores(),
             basis="estimated",
@@ -50,21 +43,31 @@ def points_of(found: SuccessiveHalving, costing: Costing) -> list[Point]:
             search=search_score(outcomes) if len(outcomes) else None,
         )
 
-    others = [point(c.config, each.loss, each.outcomes, each.finalist, c.label) for c, each in found.tried.items()]
-    return [point(costing.unreduced, 0.0, reference, True, None), *others]
+    others = [
+        point(c, each.loss, each.outcomes, each.finalist, each.candidate.label) for c, each in found.tried.items()
+    ]
+    return [point(costing.unreduced, 0.0, found.reference, True, None), *others]
 
 
 def confirm(
-    points: list[Point],
-    found: SuccessiveHalving,
-    holdout: Sequence[int],
-    costing: Costing,
-    budget: Budget,
-    deadline: float,
+    points: list[Point], found: SuccessiveHalving, holdout: Sequence[int], deadline: float
 ) -> tuple[list[Point], Holdout]:
     """Run the contenders with `generate()` on the holdout. The first of `points` is the unreduced model."""
-    measurements, contenders = found.measurements, _contenders(points, costing, budget)
-    unreduced, configs = costing.unreduced, [point.config for point in contenders]
+    while True:
+        points = [point for point in points if point.config not in found.measurements.skipped]
+        try:
+            return _confirm(points, found, holdout, deadline)
+        except TooLarge:  # choose again without that setting
+            if not any(point.config in found.measurements.skipped for point in points):
+                raise
+
+
+def _confirm(
+    points: list[Point], found: SuccessiveHalving, holdout: Sequence[int], deadline: float
+) -> tuple[list[Point], Holdout]:
+    measurements, budget, contenders = found.measurements, found.budget, contenders_of(points, found, holdout)
+    unreduced, configs = measurements.unreduced, [point.config for point in contenders]
+    measurements.deadline = float("inf")
     together = configs if budget.max_drop is None else configs[:1]
 
     step = f"Confirming {1 + len(together)} settings on {len(holdout)} held-out items"
@@ -80,7 +83,7 @@ def confirm(
     results = {unreduced: compare(items, unreduced, answers[unreduced], None)}
     with suppress(OutOfTime):
         for config in configs:
-            step = f"Confirming {config} on {len(places)} held-out items"
+            step = f'Confirming "{found.work.costing.describe(config)}" on {len(places)} held-out items'
             answers[config] = measurements.answers(places, [config], step)[0]
             result = results[config] = compare(items, unreduced, answers[unreduced], answers[config])
             change = (found.trusts_labels and result.accuracy_change) or result.agreement_change
@@ -92,40 +95,17 @@ def confirm(
     trials = [
         replace(
             point,
-            config=_as_stored(point.config),
+            config=as_stored(point.config),
             holdout=results.get(point.config),
             is_contender=point in contenders,
         )
         for point in points
     ]
     limits = [measurements.lengths.most(item, answer) for item, answer in zip(items, answers[unreduced], strict=True)]
-    kept = {_as_stored(config): own for config, own in answers.items()}
+    kept = {as_stored(config): own for config, own in answers.items()}
     return with_estimates(trials), Holdout(tuple(items), tuple(limits), kept)
 
 
-def _contenders(points: list[Point], costing: Costing, budget: Budget) -> list[Point]:
-    """The reduced settings that go to the holdout, safest first."""
-    fitting = best_fitting(points, costing, budget)
-    front = [point for point in front_of(fitting, budget.axis) if point is not fitting[0]]
-    if budget.max_drop is None:  # the cheapest and the middle one, so that the whole front is near a measurement
-        front = front[:: max(1, -(-len(front) // CONFIRMED_NEIGHBOURS))]
-    picked = [point for point in fitting if point is fitting[0] or point in front or point.label]
-    return sorted((point for point in picked if point is not points[0]), key=lambda point: point.loss)
-
-
-def with_maps(holdout: Holdout, places: Sequence[int], measurements: Measurements, config: AimConfig) -> Holdout:
-    """Add what `config` does to the tokens of a few different pictures. `places` are the holdout's in the slice."""
-    first: dict[Media, int] = {}
-    for number, item in enumerate(holdout.items[:KEPT_ITEMS]):
-        if len(item.media) == 1:
-            first.setdefault(item.media[0], number)
-    numbers = list(first.values())[:MAPPED_ITEMS]
-    if not (numbers and config.reduces):
-        return holdout
-    maps = measurements.token_maps([places[number] for number in numbers], config)
-    return replace(holdout, maps={_as_stored(config): dict(zip(numbers, maps, strict=True))})
-
-
-def _as_stored(config: AimConfig) -> AimConfig:
+def as_stored(config: AimConfig) -> AimConfig:
     """As a run folder gives it back, with a name in the place of a user's function."""
     return AimConfig(**config.to_dict())

@@ -1,78 +1,175 @@
 """Successive halving: all settings run on a few items, and each further rung gives the best ones twice as many."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aim_tune.evaluate.measurements import Measurements
+from aim_tune.config import AimConfig
+from aim_tune.evaluate.evaluator import TooLarge
+from aim_tune.evaluate.measurements import Measurements, OutOfTime
 from aim_tune.evaluate.outcomes import Floats, Outcome
+from aim_tune.results.budget import Budget
 from aim_tune.results.paired import is_near_chance
 from aim_tune.search.space import Candidate
+from aim_tune.search.standings import Mean, comparable_losses, mean_of
+from aim_tune.search.work import Work
 
-FIRST_RUNG_ITEMS = 16
+FIRST_RUNG_ITEMS = 8
 LABEL_WEIGHT = 0.5
+HOPELESS = 0.1
+"""A setting with a smaller chance than this gets no more items."""
+_FRONT_ITEMS = 32
+"""The settings that only fill in the front run on no more than this many."""
+_LEADING_ENCODINGS = 3
 
 
 @dataclass(frozen=True)
 class Tried:
-    loss: float
-    """On the finalists' scale. For a setting that dropped out, this allows for the items that it never saw."""
+    candidate: Candidate
     outcomes: Floats
     """[items, the fields of `Outcome`], on the first items of the search."""
-    finalist: bool
+    finalist: bool = True
+    """Whether it is still unbeaten. If it has fewer items than others, more would have cost too much."""
+    loss: float = 0.0
+    """For a setting that stopped early, this allows for the items that it never saw."""
 
 
 class SuccessiveHalving:
-    def __init__(self, measurements: Measurements, places: Sequence[int], sees_more: bool) -> None:
-        self.measurements, self.places, self.sees_more = measurements, places, sees_more
-        self.tried: dict[Candidate, Tried] = {}
+    """It may do all of `work` but the `reserve`, and runs until the `deadline`."""
+
+    def __init__(
+        self,
+        measurements: Measurements,
+        places: Sequence[int],
+        budget: Budget,
+        work: Work,
+        reserve: float = 0.0,
+        deadline: float = float("inf"),
+    ) -> None:
+        self.measurements, self.places, self.budget = measurements, places, budget
+        self.work, self.reserve, self.deadline = work, reserve, deadline
+        self.tried: dict[AimConfig, Tried] = {}
+        self.reference: Floats = np.empty((0, len(Outcome._fields)))
+        """The unreduced model's outcomes."""
         self.trusts_labels = True
         self.finished = True
         """False if the deadline came before the last rung."""
 
-    def run_rung(self, candidates: Sequence[Candidate], items: int) -> None:
-        """Measure `candidates` together on the first `items`. They become the finalists, and all others drop out."""
-        places = self.places[:items]
-        configs = [self.measurements.unreduced, *(candidate.config for candidate in candidates)]
-        step = f"Trying {len(candidates)} settings on {len(places)} items"
-        unreduced, *outcomes = self.measurements.outcomes(places, configs, step)
-        reference, weight = Outcome(*unreduced.mean(axis=0)), self._label_weight(places, unreduced)
+    @property
+    def work_left(self) -> float:
+        return self.work.left - self.reserve
 
-        rises = {}
-        for candidate, own in zip(candidates, outcomes, strict=True):
-            mean = Outcome(*own.mean(axis=0))
-            loss = float((1 - weight) * mean.distance + weight * (reference.right - mean.right))
-            if candidate in self.tried:
-                rises[candidate] = loss - self.tried[candidate].loss
-            self.tried[candidate] = Tried(loss, own, finalist=True)
-        # Were the first items easy, a setting that dropped out would look better than those that beat it.
-        # So its loss rises as that of the finalists in the nearest tier did.
-        for dropped in self.tried.keys() - candidates:
-            nearest = min(abs(each.tier - dropped.tier) for each in rises)
-            rise = float(np.mean([rises[each] for each in rises if abs(each.tier - dropped.tier) == nearest]))
-            self.tried[dropped] = replace(self.tried[dropped], loss=self.tried[dropped].loss + rise, finalist=False)
+    def affordable(self, candidates: Iterable[Candidate], items: int, most: float, least: int = 0) -> list[Candidate]:
+        by_config = {candidate.config: candidate for candidate in candidates}
+        return [by_config[config] for config in self.work.affordable(by_config, self.places[:items], most, least)]
 
-    def run_later_rungs(self, keep: int, favour_budget: bool) -> None:
-        """The tier at the budget promotes `keep` settings if it is favoured, and any other a quarter as many."""
-        top_tier, items = min(candidate.tier for candidate in self.tried), FIRST_RUNG_ITEMS
+    def run_rung(self, candidates: Sequence[Candidate], items: int, what: str = "settings") -> None:
+        """Measure `candidates` together on the first `items`."""
+        block = self.measurements.block
+        if not self.tried:  # one block always runs, so that there is an answer however short the time is
+            self._measure(candidates, min(items, block), what)
+        self.measurements.deadline = self.deadline
+        try:
+            self._measure(candidates, items, what)
+        except OutOfTime:
+            self.finished = False
+            raise
+        finally:
+            self.measurements.deadline = float("inf")
+
+    def run_later_rungs(self, keep: int) -> None:
+        """`keep` settings go on to the second rung, and half as many to each next one."""
+        items = FIRST_RUNG_ITEMS
         while items < len(self.places):
-            finalists = [candidate for candidate, tried in self.tried.items() if tried.finalist]
-            finalists.sort(key=lambda candidate: (self.tried[candidate].loss, candidate.cost))
-            promoted = []
-            for tier in sorted({candidate.tier for candidate in finalists}):
-                count = max(2, keep) if favour_budget and tier == top_tier else max(1, keep // 4)
-                # A setting must also beat those of the cheaper tiers.
-                promoted += [candidate for candidate in finalists if candidate.tier >= tier][:count]
-            items, keep = 2 * items, keep // 2
-            self.run_rung(list(dict.fromkeys(promoted)), items)
+            items, best = 2 * items, self.most_promising()[: max(2, keep)]
+            front = self.front()
+            unbeaten = {candidate.config for candidate in (*best, *front)}
+            self.tried = {config: replace(each, finalist=config in unbeaten) for config, each in self.tried.items()}
+            # Of each tier's front, the setting that loses least is the last.
+            for_front = {candidate.tier: candidate for candidate in front}.values() if items <= _FRONT_ITEMS else ()
+            wanted = [*best, *sorted(for_front, key=lambda candidate: abs(candidate.tier))]
+            if not (promoted := self.affordable(wanted, items, self.work_left)):
+                break
+            self.run_rung(promoted, items)
+            keep //= 2
 
-    def _label_weight(self, places: Sequence[int], unreduced: Floats) -> float:
+    def most_promising(self) -> list[Candidate]:
+        """The finalists that could be the choice, best first. The best of the leading encodings come before all."""
+        fitting = [each for each in self.tried.values() if each.finalist and each.candidate.fits]
+        if self.budget.max_drop is None:
+            fitting.sort(key=lambda each: (each.loss, each.candidate.cost))
+        else:
+            fitting = [each for each in fitting if self.chance_safe(each.candidate.config) >= HOPELESS]
+            fitting.sort(key=lambda each: (-self.expected_gain(each.candidate), each.loss))
+        leaders: dict[AimConfig, Candidate] = {}
+        for each in fitting:
+            leaders.setdefault(each.candidate.config.encoding, each.candidate)
+        return list(
+            dict.fromkeys([*list(leaders.values())[:_LEADING_ENCODINGS], *(each.candidate for each in fitting)])
+        )
+
+    def front(self) -> list[Candidate]:
+        """The finalists that lose less than every cheaper one, cheapest first."""
+        front: list[Tried] = []
+        for each in sorted(self.tried.values(), key=lambda each: (each.candidate.cost, each.loss)):
+            if each.finalist and (not front or each.loss < front[-1].loss):
+                front.append(each)
+        return [each.candidate for each in front]
+
+    def chance_safe(self, config: AimConfig) -> float:
+        """Roughly, that the holdout would find its loss within the limit. Greedy and expected scores count alike."""
+        own, reference = self._paired(config)
+        drops = (own.distance + 1 - own.agrees) / 2
+        if self.trusts_labels:
+            drops = (reference.right - own.right + reference.score - own.score) / 2
+        return mean_of(100 * np.asarray(drops), unseen=50).chance_under(self.budget.safe_points)
+
+    def expected_gain(self, candidate: Candidate) -> float:
+        speedup = self.work.costing.unreduced_cost.request_ms / candidate.cost
+        return float(np.log(speedup)) * self.chance_safe(candidate.config)
+
+    def lead(self, config: AimConfig, rival: AimConfig) -> Mean:
+        """How much less `config` loses than `rival`, on the items that both saw."""
+        own, other = self._losses(config), self._losses(rival)
+        seen = min(len(own), len(other))
+        return mean_of(other[:seen] - own[:seen], unseen=0.1)
+
+    def _measure(self, candidates: Sequence[Candidate], items: int, what: str) -> None:
+        measurements, places = self.measurements, self.places[:items]
+        step = f"Trying {len(candidates)} {what} on {len(places)} items"
+        with suppress(TooLarge):
+            measurements.outcomes(places, [measurements.unreduced, *(each.config for each in candidates)], step)
+        candidates = [each for each in candidates if each.config not in measurements.skipped]
+        configs = [measurements.unreduced, *(each.config for each in candidates)]
+        reference, *outcomes = measurements.outcomes(places, configs, step)
+        self.work.spend(configs, places)
+
+        self.reference = max(self.reference, reference, key=len)
+        self.trusts_labels = self._is_above_chance()
+        for candidate, own in zip(candidates, outcomes, strict=True):
+            known = self.tried.get(candidate.config)
+            self.tried[candidate.config] = Tried(candidate, max(own, known.outcomes, key=len) if known else own)
+        self.tried = {config: each for config, each in self.tried.items() if config not in measurements.skipped}
+        losses = comparable_losses({config: self._losses(config) for config in self.tried})
+        self.tried = {config: replace(each, loss=losses[config]) for config, each in self.tried.items()}
+
+    def _paired(self, config: AimConfig) -> tuple[Outcome, Outcome]:
+        """Its outcomes and the unreduced model's, with a column for each field."""
+        outcomes = self.tried[config].outcomes
+        return Outcome(*outcomes.T), Outcome(*self.reference[: len(outcomes)].T)
+
+    def _losses(self, config: AimConfig) -> Floats:
         """Labels join the loss only where the unreduced model is well above chance."""
-        rows = zip((self.measurements.items[place] for place in places), unreduced, strict=True)
+        weight = 0.0
+        if self.trusts_labels:
+            # With more frames, moving away from the unreduced model's answers is the aim, so only labels can judge.
+            weight = 1.0 if any(each.candidate.sees_more for each in self.tried.values()) else LABEL_WEIGHT
+        own, reference = self._paired(config)
+        return np.asarray((1 - weight) * own.distance + weight * (reference.right - own.right))
+
+    def _is_above_chance(self) -> bool:
+        rows = zip((self.measurements.items[place] for place in self.places), self.reference, strict=False)
         scores = [(Outcome(*row).score, item.chance) for item, row in rows if item.answers]
-        self.trusts_labels = bool(scores) and not is_near_chance(*100 * np.mean(scores, axis=0))
-        if not self.trusts_labels:
-            return 0.0
-        # With more frames, moving away from the unreduced model's answers is the aim, so only labels can judge.
-        return 1.0 if self.sees_more else LABEL_WEIGHT
+        return bool(scores) and not is_near_chance(*100 * np.mean(scores, axis=0))

@@ -18,8 +18,15 @@ class Plan:
     search: Search
     text_tokens: int | None
     seed: int
+    answer_tokens: int | None = None
+    """The user's. Without it a search costs the answers that it sees, in place of the deployment's default."""
 
     @property
     def searches_inputs(self) -> bool:
+        return self.search.search_inputs is not False
+
+    @property
+    def tries_more_frames(self) -> bool:
+        """Only labels can judge more frames, and they are a weaker signal, so this has to be asked for."""
         asked = self.search.search_inputs
         return self.budget.ttft_ms is not None if asked is None else asked

@@ -40,7 +40,7 @@ def plan_published(name: str, plan: Plan) -> Result:
     scores = {unreduced: SCORES[name][unreduced]}
     for config, score in SCORES[name].items():
         is_allowed = config.agrees_with(plan.fixed) and config.runs_on(plan.deployment.target)
-        if is_allowed and (plan.searches_inputs or not config.frames):
+        if is_allowed and (plan.tries_more_frames or not config.frames):
             scores[config] = score
     if len(scores) == 1 and plan.fixed:
         raise InputError(
@@ -48,9 +48,10 @@ def plan_published(name: str, plan: Plan) -> Result:
         )
     requests = {config.preprocessing: [preset.request_with(config.frames, plan.text_tokens)] for config in scores}
     costing = Costing.of(preset.shape, plan.deployment, "mean", requests)
-    costs, drops = costing.costs(list(scores)), {c: round(scores[unreduced] - score, 1) for c, score in scores.items()}
+    predictions = costing.predictions(list(scores))
+    drops = {config: round(scores[unreduced] - score, 1) for config, score in scores.items()}
     trials = tuple(
-        Point(**vars(costs[config]), config=config, estimate=Scores(score), basis="published", loss=drops[config])
+        Point(**predictions[config], config=config, estimate=Scores(score), basis="published", loss=drops[config])
         for config, score in scores.items()
     )
     baseline = trials[0]

@@ -2,14 +2,18 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
+from aim_tune.config import AimConfig
 from aim_tune.data.media import joint_digest
-from aim_tune.evaluate.loading import best_device
+from aim_tune.evaluate.evaluator import TooLarge
+from aim_tune.evaluate.loading import best_device, local_machine
 from aim_tune.evaluate.measurement_cache import MeasurementCache
 from aim_tune.evaluate.measurements import Measurements, Progress
 from aim_tune.evaluate.process_group import ProcessGroup
@@ -19,17 +23,40 @@ from aim_tune.results.choice import decide, without_choice
 from aim_tune.results.costing import Costing
 from aim_tune.results.folder import MEASUREMENTS, SCORING_RULES, claimed
 from aim_tune.results.holdout import Holdout
+from aim_tune.results.outlook import Outlook
 from aim_tune.results.paired import split
 from aim_tune.results.result import Result
-from aim_tune.search.confirm import confirm, points_of, with_maps
+from aim_tune.results.verdict import fastest_unproved
+from aim_tune.search.confirm import as_stored, confirm, points_of
+from aim_tune.search.forecast import check_any_answer_fits, expected_work, guess_answer_tokens, outlook_of
+from aim_tune.search.halving import SuccessiveHalving
+from aim_tune.search.maps import with_maps
 from aim_tune.search.plan import Plan
 from aim_tune.search.preprocessings import preprocessings_of
-from aim_tune.search.space import Candidate, build_space
-from aim_tune.search.study import run_study
+from aim_tune.search.screen import screen
+from aim_tune.search.space import Space
+from aim_tune.search.study import default_trials, run_study
+from aim_tune.search.timing import timings_of
+from aim_tune.search.work import Work
 from aim_tune.source_digest import source_digest
 from analytic.steps.preprocess import Preprocessing
 
 SEARCH_SHARE_OF_TIME = 0.6
+_FIRST_ANSWERS = 16
+"""The items whose answers show how long an answer is."""
+_HOLDOUT_RESERVE = 0.7
+"""What the race leaves for the contenders, as a share of the unreduced model's work on the holdout."""
+
+
+@dataclass(frozen=True)
+class Listener:
+    """Told how a search is going."""
+
+    progress: Progress | None
+    outlook: Callable[[Outlook], None]
+    """Before the weights load."""
+    seconds_left: Callable[[float], None]
+    """An estimate, once the first answers have shown this machine's pace."""
 
 
 def run_search(
@@ -38,44 +65,42 @@ def run_search(
     start: float,
     folder_for: Callable[[str], Path | None],
     save: Callable[[Result, Path, Holdout], None],
-    progress: Progress | None,
+    listener: Listener,
 ) -> Result:
     """`folder_for` makes the run folder's path from a name unique to this command, and `save` writes a result there."""
     items, time_limit = subject.data.items, plan.search.time_limit or math.inf
     search_places, holdout_places = split(items, plan.seed)
-    more_frames = plan.searches_inputs and any(item.answers for item in items)
-    requests = preprocessings_of(subject, more_frames, plan.text_tokens)
-    costing = Costing.of(subject.files.shape, plan.deployment, plan.statistic, requests)
-    space = build_space(costing, plan.budget, plan.fixed, plan.searches_inputs)
+    space, machine = _space(subject, plan), local_machine(subject.files, subject.dtype)
 
     identity = _identity(subject, plan)
-    name = _run_name(subject, plan, identity, space)
+    name = _run_name(subject, plan, identity)
     folder = folder_for(name)
-    with _resumed(subject, folder, identity, progress) as measurements:
+    with _resumed(subject, folder, identity, listener.progress) as measurements:
+        if measurements.processes.leads:
+            listener.outlook(outlook_of(subject, space, holdout_places, machine))
         seconds = {"setup": time.monotonic() - start}
         with _timed(seconds, "search", measurements):
-            found = run_study(
-                measurements,
-                search_places,
-                space,
-                trials=plan.search.trials,
-                seed=plan.seed,
-                favour_budget=plan.budget.max_drop is None,
-                deadline=start + SEARCH_SHARE_OF_TIME * time_limit,
-                url=plan.search.storage,
-                folder=folder,
-                name=name,
-                axis=plan.budget.axis,
+            space = _for_real_answers(space, plan, measurements, search_places[:_FIRST_ANSWERS])
+            deadline = start + SEARCH_SHARE_OF_TIME * time_limit
+            found = _start_race(space, plan, measurements, search_places, holdout_places, deadline, listener)
+            encodings = screen(space, found)
+            candidates = space.candidates(encodings, list(found.tried))
+            search = plan.search
+            run_study(
+                found, candidates, trials=search.trials, seed=plan.seed, url=search.storage, folder=folder, name=name
             )
-            points = points_of(found, costing)
+            points = points_of(found, space.costing)
         with _timed(seconds, "holdout", measurements):
-            trials, holdout = confirm(points, found, holdout_places, costing, plan.budget, start + time_limit)
+            trials, holdout = confirm(points, found, holdout_places, start + time_limit)
 
         notes = list(subject.data.notes)
-        if not space:
+        if not candidates:
             notes.append("No reduced setting that fits is predicted to be cheaper here, so none was run.")
         if not found.finished or len(holdout.items) < len(holdout_places):
             notes.append("The time limit ended this run early. The same command goes on from here.")
+        notes += [
+            f'"{space.costing.describe(each)}" ran out of memory, and was left out.' for each in measurements.skipped
+        ]
         run = Result(
             evidence="measured",
             model=subject.files.source,
@@ -86,7 +111,7 @@ def run_search(
             baseline=trials[0],
             front=(),
             trials=tuple(trials),
-            costing=costing,
+            costing=space.costing,
             notes=tuple(notes),
             provenance=identity | _provenance(subject, len(search_places), holdout),
             seconds=seconds,
@@ -96,13 +121,74 @@ def run_search(
         except NothingFits as error:
             run = without_choice(run, str(error))
 
+        # Stored settings have a name in the place of a user's function.
+        runnable = {as_stored(point.config): point.config for point in points}
+        with _timed(seconds, "stopwatch", measurements):
+            run = _with_timings(run, measurements, holdout_places, runnable, f"{machine.name}, {machine.dtype}")
         if folder is not None:
-            runnable = next(point.config for point in points if point.config.key() == run.chosen.config.key())
-            holdout = with_maps(holdout, holdout_places, measurements, runnable)
+            try:
+                holdout = with_maps(holdout, holdout_places, measurements, runnable[run.chosen.config])
+            except TooLarge:
+                run = replace(run, notes=(*run.notes, "The page's pictures of tokens ran out of memory."))
             measurements.processes.from_leader(lambda: save(run, folder, holdout))
     if run.nothing_fits:
         raise NothingFits(run.nothing_fits + (f" The front is in {folder / 'report.html'}." if folder else ""))
     return run
+
+
+def _space(subject: Subject, plan: Plan) -> Space:
+    more_frames = plan.tries_more_frames and any(item.answers for item in subject.data.items)
+    requests = preprocessings_of(subject, more_frames, plan.text_tokens)
+    deployment = replace(plan.deployment, answer_tokens=plan.answer_tokens or guess_answer_tokens(subject))
+    costing = Costing.of(subject.files.shape, deployment, plan.statistic, requests)
+    space = Space.of(costing, plan.budget, plan.fixed, plan.searches_inputs)
+    if plan.answer_tokens:
+        space.check_budget()
+    else:
+        check_any_answer_fits(space)
+    return space
+
+
+def _for_real_answers(space: Space, plan: Plan, measurements: Measurements, places: Sequence[int]) -> Space:
+    """Costed for the mean length of the unreduced model's answers at `places`, unless the user gave a length."""
+    (answers,) = measurements.answers(places, [measurements.unreduced], f"Answering {len(places)} items unreduced")
+    if plan.answer_tokens is None:
+        tokens = round(mean(len(answer.tokens) for answer in answers))
+        space = replace(space, costing=space.costing.with_deployment(answer_tokens=tokens))
+        space.check_budget()
+    return space
+
+
+def _start_race(
+    space: Space,
+    plan: Plan,
+    measurements: Measurements,
+    places: Sequence[int],
+    holdout: Sequence[int],
+    deadline: float,
+    listener: Listener,
+) -> SuccessiveHalving:
+    work, unreduced = Work(space.costing, measurements.items, plan.search.passes), [measurements.unreduced]
+    measurements.weigh = work.weigh
+    if measurements.seconds and measurements.processes.leads:
+        pace = measurements.seconds / work.price(unreduced, places[:_FIRST_ANSWERS])
+        trials = plan.search.trials or default_trials(len(places))
+        seconds = pace * expected_work(space, work, trials, len(holdout))
+        listener.seconds_left(min(seconds, plan.search.time_limit or math.inf))
+    reserve = _HOLDOUT_RESERVE * work.price(unreduced, holdout)
+    work.spend(unreduced, [*holdout, *places[:_FIRST_ANSWERS]])
+    return SuccessiveHalving(measurements, places, plan.budget, work, reserve, deadline)
+
+
+def _with_timings(
+    run: Result, measurements: Measurements, holdout: Sequence[int], runnable: dict[AimConfig, AimConfig], device: str
+) -> Result:
+    configs = [runnable[point.config] for point in (run.chosen, fastest_unproved(run)) if point]
+    try:
+        timings = timings_of(measurements, holdout, configs, run.costing.deployment.answer_tokens, device)
+    except TooLarge:
+        return replace(run, notes=(*run.notes, "The stopwatch ran out of memory, so nothing was timed."))
+    return replace(run, timings=timings)
 
 
 @contextmanager
@@ -128,10 +214,11 @@ def _timed(seconds: dict[str, float], step: str, measurements: Measurements) -> 
     seconds[f"{step}_encoding"] = _encoding_seconds(measurements) - encoding
 
 
-def _run_name(subject: Subject, plan: Plan, identity: dict[str, Any], space: list[Candidate]) -> str:
-    meaning = (plan.budget, plan.deployment, plan.statistic, plan.text_tokens, plan.search.trials)
-    unique = joint_digest(identity, meaning, [each.config.key() for each in space])[:8]
-    return f"{Path(subject.files.source).name}-{unique}"
+def _run_name(subject: Subject, plan: Plan, identity: dict[str, Any]) -> str:
+    fixed = sorted((name, value) for name, value in plan.fixed.items() if not callable(value))
+    search = (plan.search.trials, plan.search.passes, plan.search.search_inputs)
+    meaning = (plan.budget, plan.deployment, plan.answer_tokens, plan.statistic, plan.text_tokens, search, fixed)
+    return f"{Path(subject.files.source).name}-{joint_digest(identity, meaning)[:8]}"
 
 
 def _identity(subject: Subject, plan: Plan) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """The Optuna study that drives a search. It proposes settings in batches, and is told how they ended."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -10,65 +12,67 @@ from optuna.samplers import BaseSampler, TPESampler
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
 
-from aim_tune.evaluate.measurements import Measurements, OutOfTime
+from aim_tune.config import AimConfig
+from aim_tune.evaluate.measurements import OutOfTime
 from aim_tune.search.halving import FIRST_RUNG_ITEMS, SuccessiveHalving, Tried
 from aim_tune.search.sampler import SpaceSampler
 from aim_tune.search.space import Candidate
 from analytic.errors import InputError
 
-TRIALS = 48
+TRIALS = 32
 JOURNAL = "optuna-journal.log"
 
 
 def run_study(
-    measurements: Measurements,
-    places: Sequence[int],
+    halving: SuccessiveHalving,
     space: Sequence[Candidate],
     *,
     trials: int | None = None,
     seed: int = 0,
-    favour_budget: bool = True,
-    deadline: float = float("inf"),
     url: str | None = None,
     folder: Path | None = None,
     name: str = "search",
-    axis: str = "cost",
     sampler: BaseSampler | None = None,
-) -> SuccessiveHalving:
-    """Search `space` on the items at `places`. With `favour_budget`, half of the trials go to the costliest tier."""
-    halving = SuccessiveHalving(measurements, places, any(candidate.sees_more for candidate in space))
+) -> None:
+    """Race settings from `space` with those that `halving` has tried already, which are in `space` too."""
     if not space:
-        return halving
-    trials = trials or min(TRIALS, max(12, 3 * len(places) // 2))  # a few items cannot tell many settings apart
-    tiers = sorted({candidate.tier for candidate in space})
-    if favour_budget and len(tiers) > 1:
-        tiers = [tier for cheaper in tiers[1:] for tier in (tiers[0], cheaper)]
-    turns = cycle(tiers)
-    study, on_leader = StoredStudy(space), measurements.processes.from_leader
-    on_leader(lambda: study.create(open_storage(url, folder), name, axis, sampler or TPESampler(seed=seed)))
+        return
+    halving.tried = {
+        c.config: replace(halving.tried[c.config], candidate=c) for c in space if c.config in halving.tried
+    }
+    trials = trials or default_trials(len(halving.places))
+    turns = cycle(_turns({candidate.tier for candidate in space}, favour_budget=halving.budget.max_drop is None))
+    study, on_leader = StoredStudy(space, list(halving.tried)), halving.measurements.processes.from_leader
+    inner = sampler or TPESampler(seed=seed)
+    on_leader(lambda: study.create(open_storage(url, folder), name, halving.budget.objective, inner))
 
-    try:
-        for size in (max(1, trials // 2), trials // 6, trials // 6, trials // 6):
-            batch = on_leader(partial(study.ask, list(islice(turns, size))))
-            candidates = [*halving.tried, *(space[index] for index in batch)]
-            if not halving.tried:  # one block always runs, so that there is an answer however short the time is
-                halving.run_rung(candidates, min(FIRST_RUNG_ITEMS, measurements.block))
-                measurements.deadline = deadline
-            halving.run_rung(candidates, FIRST_RUNG_ITEMS)
+    with suppress(OutOfTime):
+        for size in (max(1, trials - 2 * (trials // 4)), trials // 4, trials // 4):
+            batch = [space[index] for index in on_leader(partial(study.ask, list(islice(turns, size))))]
+            if new := [candidate for candidate in batch if candidate.config not in halving.tried]:
+                halving.run_rung(new, FIRST_RUNG_ITEMS)
             on_leader(partial(study.note_first_rung, halving.tried))
-        halving.run_later_rungs(trials // 6, favour_budget)
-    except OutOfTime:
-        halving.finished = False
-    measurements.deadline = float("inf")
+        halving.run_later_rungs(trials // 4)
     on_leader(lambda: study.tell(halving.tried))
-    return halving
+
+
+def default_trials(items: int) -> int:
+    """A few items cannot tell many settings apart."""
+    return min(TRIALS, max(12, items))
+
+
+def _turns(tiers: Collection[int], favour_budget: bool) -> list[int]:
+    """The order in which tiers get a trial. With `favour_budget`, every second goes to the tier at the budget."""
+    first, *others = sorted(tiers, key=lambda tier: (tier < 0, abs(tier)))
+    others.sort(key=lambda tier: (abs(tier), tier < 0))
+    return [tier for other in others for tier in (first, other)] if favour_budget and others else [first, *others]
 
 
 class StoredStudy:
     """One trial for each setting. Under torchrun only the leader calls these methods."""
 
-    def __init__(self, space: Sequence[Candidate]) -> None:
-        self.space = space
+    def __init__(self, space: Sequence[Candidate], screened: Collection[AimConfig]) -> None:
+        self.space, self.screened = space, screened
         self.trials: dict[Candidate, optuna.Trial] = {}
 
     def create(self, storage: optuna.storages.BaseStorage, name: str, axis: str, inner: BaseSampler) -> None:
@@ -82,7 +86,7 @@ class StoredStudy:
         optuna.logging.set_verbosity(verbosity)
         self.study.set_user_attr("objectives", [axis, "loss"])
         for candidate, params in zip(self.space, self.sampler.params, strict=True):
-            if candidate.label:
+            if candidate.label or candidate.config in self.screened:
                 self.study.enqueue_trial(params, {"tier": candidate.tier})
 
     def ask(self, tiers: Sequence[int]) -> list[int]:
@@ -94,17 +98,17 @@ class StoredStudy:
             batch.append(self._start(trial))
         return batch
 
-    def note_first_rung(self, tried: Mapping[Candidate, Tried]) -> None:
+    def note_first_rung(self, tried: Mapping[AimConfig, Tried]) -> None:
         for candidate, trial in self.trials.items():
-            if "first_rung_loss" not in trial.user_attrs:
-                trial.set_user_attr("first_rung_loss", tried[candidate].loss)
+            if "first_rung_loss" not in trial.user_attrs and candidate.config in tried:
+                trial.set_user_attr("first_rung_loss", tried[candidate.config].loss)
 
-    def tell(self, tried: Mapping[Candidate, Tried]) -> None:
+    def tell(self, tried: Mapping[AimConfig, Tried]) -> None:
         for candidate, trial in self.trials.items():
-            if candidate not in tried:  # the deadline came before its batch had run
+            if candidate.config not in tried:  # it ran out of memory, or the deadline came before its batch had run
                 self.study.tell(trial, state=TrialState.FAIL)
-            elif tried[candidate].finalist:
-                self.study.tell(trial, [candidate.cost, tried[candidate].loss])
+            elif tried[candidate.config].finalist:
+                self.study.tell(trial, [candidate.cost, tried[candidate.config].loss])
             else:
                 self.study.tell(trial, state=TrialState.PRUNED)
 
