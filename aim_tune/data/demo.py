@@ -1,4 +1,8 @@
-"""The built-in slice: pictures and clips drawn from a seed, so that their answers are right by construction."""
+"""The built-in slice: pictures and clips drawn from a seed, so that their answers are right by construction.
+
+Blank backgrounds would flatter methods that merge equal patches, and large print those that shrink the picture. So a
+picture has uneven light and grain, like a photo, and its print runs from small to large.
+"""
 
 import io
 import random
@@ -6,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count, islice
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from aim_tune.data.image import probe_image
@@ -17,7 +22,8 @@ from aim_tune.data.scoring.options import LETTERS
 from aim_tune.data.video import encode_video, probe_video
 
 _SIDE = 512
-_DEFAULT_ITEMS = {"image": 96, "video": 40}
+_DEFAULT_ITEMS = {"image": 160, "video": 40}
+_PRINT_PIXELS = (22, 40)
 _CLIP_FRAMES, _CLIP_FPS = 16, 4
 
 _COLOURS = {
@@ -59,7 +65,7 @@ class _Question:
 
 
 def demo_slice(kind: Kind, seed: int = 0, limit: int | None = None) -> Slice:
-    """`limit` items, or about 40 images' or 20 clips' worth. A smaller slice is the start of a larger one."""
+    """`limit` items, or those of 64 pictures or 20 clips. A smaller slice is the start of a larger one."""
     items = tuple(islice(_items(kind, seed), limit or _DEFAULT_ITEMS[kind]))
     note = "This is the built-in demo slice, drawn by code. Pass --data to tune for your own task."
     return Slice(items, f"demo {kind}s", (note, describe_metrics(items)), is_demo=True)
@@ -82,16 +88,28 @@ def _picture(rng: random.Random, number: int) -> tuple[Media, list[_Question]]:
     scene = (_label, _shapes, _dots, _chart)[number % 4]
     questions = scene(ImageDraw.Draw(image), rng)
     file = io.BytesIO()
-    image.save(file, "PNG", compress_level=1)
-    return probe_image(file.getvalue(), f"demo-{number}.png"), questions
+    _as_photographed(image, rng).save(file, "JPEG", quality=90)
+    return probe_image(file.getvalue(), f"demo-{number}.jpg"), questions
+
+
+def _as_photographed(image: Image.Image, rng: random.Random) -> Image.Image:
+    """With patches of tinted shade at three scales, and a sensor's grain."""
+    noise = np.random.default_rng(rng.getrandbits(32))
+    light = np.ones((_SIDE, _SIDE, 3))
+    for cells, depth in ((3, 0.2), (12, 0.1), (48, 0.06)):
+        shade = noise.integers(0, 160, (cells, cells, 1)) + noise.integers(0, 96, (cells, cells, 3))
+        smooth = Image.fromarray(shade.astype(np.uint8)).resize(image.size, Image.Resampling.BICUBIC)
+        light -= depth * np.asarray(smooth) / 255
+    pixels = np.asarray(image) * light + noise.normal(0, 3, light.shape)
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
 def _label(draw: ImageDraw.ImageDraw, rng: random.Random) -> list[_Question]:
-    """A form with three fields, in small print."""
+    """A form with three fields."""
     fields = {"Name": rng.choice(_WORDS), "Number": str(rng.randint(102, 989)), "Password": rng.choice(_WORDS)}
     left, top = rng.randint(30, 150), rng.randint(50, 140)
     for line, (name, value) in enumerate(rng.sample(list(fields.items()), 3)):
-        _write(draw, (left, top + 130 * line), f"{name}: {value}", 34, anchor="lm")
+        _write(draw, (left, top + 130 * line), f"{name}: {value}", rng.randint(*_PRINT_PIXELS), anchor="lm")
     return [_Question("read", f"What is the {name.lower()}?", value) for name, value in fields.items()]
 
 
@@ -102,7 +120,7 @@ def _shapes(draw: ImageDraw.ImageDraw, rng: random.Random) -> list[_Question]:
     for (shape, colour), (cx, cy) in zip(colours.items(), places, strict=True):
         _shape(draw, shape, colour, cx + rng.randint(-50, 50), cy + rng.randint(-50, 50), rng.randint(40, 55))
     word = rng.choice(_WORDS)
-    _write(draw, (x, y), word, 36)
+    _write(draw, (x, y), word, rng.randint(*_PRINT_PIXELS))
     asked = [_Question("colour", f"What color is the {shape}?", colours[shape]) for shape in ("circle", "triangle")]
     return [*asked, _Question("read", "What word is written in the image?", word)]
 
