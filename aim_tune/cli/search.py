@@ -103,6 +103,9 @@ def select(
     keep_limits: Annotated[
         bool, Option(help="Keep the run's limits where you give no new one.", rich_help_panel=options.BUDGET)
     ] = True,
+    trial: Annotated[
+        int | None, Option(help="Take this trial of trials.csv, with no limits.", rich_help_panel=options.BUDGET)
+    ] = None,
     serving: options.ServingFlagsByDevice,
     out: options.Out = None,
     images: options.Images = True,
@@ -116,9 +119,9 @@ def select(
     if len(serving) > 1:
         if out is not None:
             raise InputError("A run folder holds one choice. With --out, give one --device.")
-        _compare_devices(loaded, budget, keep_limits, serving, as_json)
+        _compare_devices(loaded, budget, keep_limits, trial, serving, as_json)
         return
-    chosen = choice.select(loaded, budget, keep_limits=keep_limits, **serving[0])
+    chosen = choice.select(loaded, budget, keep_limits=keep_limits, trial=trial, **serving[0])
     if out is not None:
         from aim_tune.report.run_files import write_copy
 
@@ -127,7 +130,7 @@ def select(
 
 
 def _compare_devices(
-    run: "Result", budget: Budget, keep_limits: bool, servings: list[options.Given], as_json: bool
+    run: "Result", budget: Budget, keep_limits: bool, trial: int | None, servings: list[options.Given], as_json: bool
 ) -> None:
     from aim_tune.report.terminal import print_devices
     from aim_tune.results import choice
@@ -135,10 +138,10 @@ def _compare_devices(
     runs = []
     for serving in servings:
         try:
-            runs.append(choice.select(run, budget, keep_limits=keep_limits, **serving))
+            runs.append(choice.select(run, budget, keep_limits=keep_limits, trial=trial, **serving))
         except NothingFits as error:
-            moved = replace(choice.on_deployment(run, **serving), budget=choice.budget_for(run, budget, keep_limits))
-            runs.append(choice.without_choice(moved, str(error)))
+            limits = (run.budget if keep_limits else Budget()).updated(budget)
+            runs.append(choice.without_choice(replace(choice.on_deployment(run, **serving), budget=limits), str(error)))
     if all(each.nothing_fits for each in runs):
         raise NothingFits("\n".join(f"{each.costing.deployment.device.name}: {each.nothing_fits}" for each in runs))
     if as_json:
@@ -163,8 +166,8 @@ def _next_steps(run: "Result", folder: Path | None) -> list[str]:
     steps = []
     if folder:
         steps.append(f"Saved in {folder}: report.html, pareto.png, aim_config.json")
-        if (unproved := fastest_unproved(run)) and (command := command_to_take(run, unproved, folder)):
-            steps.append(f"To take the faster setting without a proof:\n  {command}")
+        if unproved := fastest_unproved(run):
+            steps.append(f"To take the faster setting without a proof:\n  {command_to_take(run, unproved, folder)}")
     if run.verdict != "keep" and folder:
         when = "To serve it" if run.verdict == "use" else "To serve it all the same"
         steps.append(f"{when}:\n  {shlex.join(['aim-tune', 'export', str(folder)])}")

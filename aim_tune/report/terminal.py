@@ -8,7 +8,7 @@ from rich.table import Table
 
 from aim_tune.config import AimConfig
 from aim_tune.report import wording
-from aim_tune.report.verdict import setting_name, speed_text, verdict_text
+from aim_tune.report.verdict import speed_text, verdict_text
 from aim_tune.results.budget import LEAST_SPEEDUP
 from aim_tune.results.outlook import Outlook
 from aim_tune.results.result import Comparison, Result

@@ -3,7 +3,6 @@
 import shlex
 from pathlib import Path
 
-from aim_tune.results.choice import speedup_that_selects
 from aim_tune.results.paired import items_to_prove, slice_with_holdout
 from aim_tune.results.result import Point, Result
 from aim_tune.results.verdict import fastest_unproved, looks_safe, timed_as_planned
@@ -100,10 +99,7 @@ def speed_text(speedup: float) -> str:
     return f"{speedup:.2f}× faster" if speedup < 1.2 else f"{speedup:.1f}× faster"
 
 
-def command_to_take(run: Result, point: Point, folder: Path) -> str | None:
+def command_to_take(run: Result, point: Point, folder: Path) -> str:
     """A command that writes a new run folder with `point` as its choice, proved or not."""
-    speedup = speedup_that_selects(run, point)
-    if speedup is None:
-        return None
-    limit = ["--no-keep-limits", "--speedup", str(speedup)]
-    return shlex.join(["aim-tune", "select", str(folder), *limit, "--out", f"{folder}-{speedup}x"])
+    trial = [each.config for each in run.trials].index(point.config)
+    return shlex.join(["aim-tune", "select", str(folder), "--trial", str(trial), "--out", f"{folder}-trial-{trial}"])

@@ -44,7 +44,8 @@ def budget_text(run: Result) -> str:
     if budget.max_drop is not None:
         parts["loss"] = f"a loss of at most {budget.max_drop:g} points"
     deployment = run.costing.deployment
-    return f"{', '.join(parts.values())}; {deployment.device.name}, {deployment.target}, batch {deployment.batch_size}"
+    where = f"{deployment.device.name}, {deployment.target}, batch {deployment.batch_size}"
+    return f"{', '.join(parts.values()) or 'no limit'}; {where}"
 
 
 def choice_text(run: Result) -> str:
@@ -206,7 +207,7 @@ def notes(run: Result) -> list[str]:
         )
     timed, wanted = run.timed, run.budget.speedup
     if timed and wanted and timed_as_planned(run, timed) and timed.speedup < wanted and not run.nothing_fits:
-        found.append(f"The stopwatch shows {timed.speedup:.2f}×, which is short of the {wanted:g}× that was predicted.")
+        found.append(f"The stopwatch shows {timed.speedup:.2f}×, which is short of the {wanted:g}× that you asked for.")
     if run.evidence == "published":
         return found
     if len(run.costing.preprocessings) == 1:

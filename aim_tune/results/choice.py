@@ -1,11 +1,11 @@
 """The front and the choice, by one rule for a search, the paper's figures and a stored run."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
+from aim_tune.config import AimConfig
 from aim_tune.results.budget import LEAST_SPEEDUP, Budget, NothingFits, budget_used, nothing_fits
 from aim_tune.results.costing import Costing
 from aim_tune.results.result import Point, Result
@@ -64,22 +64,40 @@ def without_choice(run: Result, why: str | None) -> Result:
 
 
 def select(
-    run: Result, budget: Budget | None = None, device: str | None = None, *, keep_limits: bool = True, **deployment: Any
+    run: Result,
+    budget: Budget | None = None,
+    device: str | None = None,
+    *,
+    keep_limits: bool = True,
+    trial: int | None = None,
+    **deployment: Any,
 ) -> Result:
     """Choose again for another budget or device, among the settings that the run measured.
 
-    The run's limits stay where `budget` gives none, unless `keep_limits` is false. `deployment` may change `target`,
-    `batch_size`, `weight_bits`, `answer_tokens`, `price_per_hour` and `statistic`.
+    The run's limits stay where `budget` gives none, unless `keep_limits` is false. `trial` takes the setting at that
+    place in `run.trials`, with no limits. `deployment` may change `target`, `batch_size`, `weight_bits`,
+    `answer_tokens`, `price_per_hour` and `statistic`.
     """
-    budget = budget_for(run, budget or Budget(), keep_limits)
-    return decide(replace(on_deployment(run, device, **deployment), budget=budget))
-
-
-def budget_for(run: Result, changes: Budget, keep_limits: bool) -> Budget:
-    budget = (run.budget if keep_limits else Budget()).updated(changes)
+    budget, moved = budget or Budget(), on_deployment(run, device, **deployment)
+    if trial is not None:
+        if not budget.is_empty:
+            raise InputError("`trial` takes that setting whatever it costs or loses. Give it or a limit, not both.")
+        if not 0 <= trial < len(run.trials):
+            raise InputError(f"`trial` must be from 0 to {len(run.trials) - 1}, as in the run's trials.csv.")
+        return _taking(moved, run.trials[trial].config)
+    if run.budget.is_empty and budget.is_empty:  # the run's choice was taken by its number
+        return _taking(moved, run.chosen.config)
+    budget = (run.budget if keep_limits else Budget()).updated(budget)
     if budget.is_empty:
         raise InputError("With the run's own limits dropped, there is none left. Give a budget, or a `max_drop`.")
-    return budget
+    return decide(replace(moved, budget=budget))
+
+
+def _taking(run: Result, config: AimConfig) -> Result:
+    config.check_target(run.costing.deployment.target)
+    run = without_choice(replace(run, budget=Budget()), None)
+    (point,) = best_fitting([each for each in run.trials if each.config == config], run.costing, run.budget)
+    return replace(run, chosen=_confirmed(run, point))
 
 
 def on_deployment(run: Result, device: str | None = None, **deployment: Any) -> Result:
@@ -117,12 +135,3 @@ def in_test_order(run: Result, eligible: Sequence[Point]) -> list[Point]:
     """The unreduced model, which cannot fail, and then the settings that the run set out to confirm."""
     planned = [point for point in eligible if point.is_contender or point.holdout]
     return sorted(planned, key=lambda point: (point.config != run.costing.unreduced, point.loss))
-
-
-def speedup_that_selects(run: Result, point: Point) -> float | None:
-    """A short number which, as the only limit, makes `select` choose `point`. None if no speed-up does."""
-    for digits in (1, 2, 3, 6):
-        speedup = math.floor(run.speedup(point) * 10**digits) / 10**digits
-        if speedup >= 1 and decide(replace(run, budget=Budget(speedup=speedup))).chosen.config == point.config:
-            return speedup
-    return None

@@ -223,8 +223,9 @@ class Result:
                 **{f"holdout_{key}": getattr(point.holdout, key, None) for key in ("items", "accuracy", "agreement")},
                 **{f"holdout_change_{key}": getattr(self.change(point), key, None) for key in ("low", "high", "bound")},
                 **{key: getattr(point, key) for key in _TABLE_SERVING},
+                "trial": number,
             }
-            for point in self.trials
+            for number, point in enumerate(self.trials)
         ]
         # Plain columns would turn whole numbers with gaps, such as layers, into floats.
         whole = {key: "Int64" for row in rows for key, value in row.items() if type(value) is int}

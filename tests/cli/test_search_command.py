@@ -10,6 +10,7 @@ import time
 
 import pytest
 
+from aim_tune import AimConfig
 from tests.checkpoints import save_slice
 
 COST_KEYS = {
@@ -54,13 +55,36 @@ def test_planning_and_selecting_need_no_torch(tmp_path):
         ("--frames 8", 2, "only for the paper's frames"),
         ("--device l4 cost", 2, "after the command"),
         ("select nowhere", 2, "no finished run"),
-        ("--budget-tflops 1", 3, "(ratio 0.015625) needs 2.574 TFLOPs"),
+        ("--budget-tflops 1", 3, "(tokens merged to 1.56%) needs 2.574 TFLOPs"),
+        ("--speedup 0.5", 2, "--speedup must be 1 or more"),
+        ("--speedup 9", 3, "Lower --speedup"),
+        ("--device l4 --device h100", 2, "plans for one --device"),
     ],
 )
 def test_bad_input_gets_a_short_message(command, tmp_path, words, code, message):
     status, out, error = command(*words.split())
     assert (status, out) == (code, "") and message in error and len(error.splitlines()) == 1
     assert not list(tmp_path.iterdir())
+
+
+def test_the_published_plan_keeps_its_folder_and_says_where(command, tmp_path):
+    status, out, _ = command("--device", "a100", "--budget-tflops", 15)
+    (folder,) = (tmp_path / "aim-runs").iterdir()
+    assert status == 0 and out.startswith("Use ") and folder.name in out
+    assert AimConfig.load(folder) == AimConfig(0.25, 14, 22) and (folder / "pareto.png").is_file()
+    assert command("--device", "a100", "--budget-tflops", 15)[1] == out
+    assert command("--device", "a100", "--budget-tflops", 7)[0] == 0 and len(list(folder.parent.iterdir())) == 2
+
+
+def test_select_compares_devices_each_at_its_own_price(command):
+    command("--budget-tflops", 15, "--out", "run")
+    words = ["select", "run", "--device", "l4", "--device", "t4", "--price-per-hour", 0.72, "--price-per-hour", 0.3]
+    l4, t4 = json.loads(command(*words, "--json")[1])["devices"]
+    seconds = l4["chosen"]["request_ms"] / 1000
+    assert l4["chosen"]["requests_per_second"] == pytest.approx(1 / seconds)
+    assert l4["chosen"]["cost_per_1k_requests"] == pytest.approx(1000 * seconds * 0.72 / 3600)
+    assert "memory" in t4["nothing_fits"] and "nothing fits" in command(*words)[1]
+    assert command(*words, "--out", "again")[0] == 2
 
 
 def test_eval_reports_agreement_without_labels(command, checkpoint, tmp_path):

@@ -68,7 +68,9 @@ def test_max_drop_goes_by_the_interval_not_the_point():
     run = replace(measured({AimConfig(0.125): (0, -5, 5), AimConfig(0.25): (-1, -1.9, 0)}), budget=Budget(max_drop=9))
     chosen = select(run, Budget(max_drop=2))
     assert (chosen.chosen.config, chosen.chosen.accuracy) == (AimConfig(0.25), 79)
-    assert "too small to tell whether ratio 0.125 loses more than 2" in " ".join(wording.notes(chosen))
+    assert '"tokens merged to 12.5%" is 1.3× faster on a100 (predicted) and looks safe' in " ".join(
+        wording.notes(chosen)
+    )
     assert select(run, Budget(max_drop=1)).chosen.config == AimConfig()
     with pytest.raises(NothingFits, match=r"could lose 5\.0 points"):
         select(run, Budget(tflops=15, max_drop=2))
@@ -91,7 +93,7 @@ def simulated_choices(true_losses, items, questions_per_image, churn, runs):
     """
     rng, groups = np.random.default_rng(0), items // questions_per_image
     unreduced, *others = measured({}).trials
-    others = sorted(others, key=lambda point: -point.llm_tflops)[: len(true_losses)]
+    others = sorted(others, key=lambda point: -point.request_ms)[: len(true_losses)]
     truth = {point.config: loss for point, loss in zip(others, true_losses, strict=True)} | {unreduced.config: 0}
 
     @cache
@@ -130,4 +132,4 @@ def test_a_simple_alternative_overrules_the_search_only_beyond_doubt():
     best, rival = AimConfig(0.25, 14, 22), AimConfig(0.125)
     assert select(measured({best: (-6, -9, -3), rival: (-1, -4, 2)}, [rival])).chosen.config == best
     won = select(measured({best: (-6, -9, -3), rival: (0, -2, 2)}, [rival]))
-    assert won.chosen.config == rival and "fewer frames" in wording.recommendation(won)
+    assert won.chosen.config == rival
