@@ -21,10 +21,13 @@ from aim_tune.evaluate.measurements import Measurements
 from aim_tune.evaluate.outcomes import Floats, Outcome
 from aim_tune.evaluate.subject import Subject
 from aim_tune.model_files import read_model
+from aim_tune.options import Search
+from aim_tune.results.costing import Costing
 from aim_tune.results.paired import groups_of
-from aim_tune.search.halving import LABEL_WEIGHT
-from aim_tune.search.space import Candidate, build_space
+from aim_tune.search.halving import LABEL_WEIGHT, SuccessiveHalving
+from aim_tune.search.space import Candidate, Space
 from aim_tune.search.study import TRIALS, run_study
+from aim_tune.search.work import Work
 from studies.workloads import SMALL, cache_at, costing_of, parser_for
 
 FRACTIONS = (0.4, 0.6)
@@ -54,8 +57,8 @@ METHODS = {
 class Table:
     """Every setting's real outcomes on every item."""
 
-    def __init__(self, measurements: Measurements, configs: Sequence[AimConfig]) -> None:
-        self.measurements = measurements
+    def __init__(self, measurements: Measurements, costing: Costing, configs: Sequence[AimConfig]) -> None:
+        self.measurements, self.costing = measurements, costing
         self.rows = {config: row for row, config in enumerate(dict.fromkeys([measurements.unreduced, *configs]))}
         outcomes = measurements.outcomes(range(len(measurements.items)), list(self.rows))
         distance, right, score, _ = outcomes.transpose(2, 0, 1)  # each [settings, items]
@@ -69,6 +72,7 @@ class Replay:
     def __init__(self, table: Table, loss: str) -> None:
         self.rows, self.losses, real = table.rows, table.losses[loss], table.measurements
         self.unreduced, self.block, self.processes = real.unreduced, real.block, real.processes
+        self.skipped: dict[AimConfig, str] = {}
         self.items = [replace(item, answers=()) for item in real.items]
 
     def outcomes(self, places: Sequence[int], configs: Sequence[AimConfig], step: str) -> Floats:
@@ -107,7 +111,10 @@ def replay(table: Table, space: Sequence[Candidate], method: Method, trials: int
     search, other = np.array_split(np.argsort(shuffled[photos], kind="stable"), 2)
     measurements = cast(Measurements, Replay(table, method.loss))
     offered = drawn(space, trials, rng) if method.draws else space
-    tried = run_study(measurements, search.tolist(), offered, trials=trials, sampler=method.sampler(seed=seed)).tried
+    work = Work(table.costing, measurements.items, Search.passes)
+    halving = SuccessiveHalving(measurements, search.tolist(), Budget(), work)
+    run_study(halving, offered, trials=trials, sampler=method.sampler(seed=seed))
+    tried = {each.candidate: each for each in halving.tried.values()}
     finalists = sorted((each for each in tried if tried[each].finalist), key=lambda each: tried[each].loss)
 
     def regret(loss: str, tier: int) -> float:
@@ -138,8 +145,10 @@ def main() -> None:
     arguments = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     subject, measurements = open_photos(arguments)
-    spaces = [build_space(costing_of(subject), Budget(fraction=each), {}, search_inputs=False) for each in FRACTIONS]
-    table = Table(measurements, [candidate.config for space in spaces for candidate in space])
+    costing = costing_of(subject)
+    whole = [Space.of(costing, Budget(fraction=each), {}, False).candidates([costing.unreduced]) for each in FRACTIONS]
+    spaces = [[candidate for candidate in space if candidate.fits] for space in whole]
+    table = Table(measurements, costing, [candidate.config for space in spaces for candidate in space])
 
     print(f"{len(table.rows) - 1} settings × {len(measurements.items)} items, {arguments.splits} splits")
     print("Measured regret in points (its difference from the first method's ± a 95% interval over the splits)")

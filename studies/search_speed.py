@@ -1,101 +1,108 @@
-"""The search's time and LLM work beside a plain Optuna loop's, from a cold feature cache.
+"""A whole search command from a cold feature cache, in passes. A pass is plain `generate()` over the slice.
 
-python -m studies.search_speed DATA [photos] [clips] [free-form]
+python -m studies.search_speed DATA [SEARCH ...]
 """
 
+import argparse
+import json
 import os
-import random
+import subprocess
+import sys
 import tempfile
 import time
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
-from unittest.mock import patch
 
-from aim_tune import AimConfig, Budget, Result, apply, prepare, tune
-from aim_tune.data import Item, Message, Slice
-from aim_tune.evaluate.evaluator import Evaluator
+import torch
+
+from aim_tune import AimConfig, Result, prepare
+from aim_tune.data import Item, read_slice
+from aim_tune.evaluate.loading import choose_dtype, load_model, load_processor
 from aim_tune.evaluate.prompts import conversation
-from analytic.steps.merge import merged_count
+from aim_tune.model_files import read_model
+from aim_tune.report.verdict import verdict_text
 from studies.workloads import SMALL, WORKLOADS, parser_for
 
-LOOP_TRIALS = 60
-BUDGET = Budget(fraction=0.6)
-SAMPLE_SECONDS = 12
+SAMPLED_ITEMS = 12
+ANSWER_TOKENS = 96
 
 
-def loop_settings(run: Result) -> list[AimConfig]:
-    """Sixty settings drawn from those that fit. TPE would drift to the costlier of them, so this flatters the loop."""
-    rng, layers = random.Random(0), run.costing.shape.layers
-    settings: list[AimConfig] = []
-    while len(settings) < LOOP_TRIALS:
-        l1, l2 = sorted(rng.sample(range(1, layers + 2), 2))
-        config = replace(run.baseline.config, ratio=rng.uniform(0.05, 1), l1=l1, l2=l2)
-        if run.costing.cost(config).llm_tflops <= run.costing.limits(BUDGET)["llm_tflops"]:
-            settings.append(config)
-    return settings
+@dataclass(frozen=True)
+class Search:
+    workload: str
+    flags: str
+    limit: int | None = None
+    question: str | None = None
+    """Asked in place of the slice's own, with no labels."""
 
 
-def token_layers(run: Result, config: AimConfig) -> int:
-    """The prefill of every item under `config`, with no padding."""
-    layers = run.costing.shape.layers
-    return sum(
-        layers * request.text_tokens
-        + sum(config.tokens_per_layer(sum(merged_count(size, config.ratio) for size in request.frames), layers))
-        for request in run.costing.requests(config.preprocessing)
-    )
+SEARCHES = {
+    "photos-aim": Search("photos", "--budget-fraction 0.6", 200),
+    "photos": Search("photos", "--max-drop 3", 200),
+    "receipts": Search("receipts", "--speedup 1.5"),
+    "clips": Search("clips", "--speedup 2"),
+    "captions": Search("clips", f"--speedup 1.5 --max-new-tokens {ANSWER_TOKENS}", question="Describe what happens"),
+}
 
 
-def compare(name: str, model: str, data: Slice, unreduced: AimConfig) -> None:
-    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, AIM_TUNE_CACHE=folder):
-        with patch.object(Evaluator, "force", autospec=True, side_effect=Evaluator.force) as force:
-            plain = dict(ranker="pagerank", floor=0.0, frames=unreduced.frames, image_size=unreduced.image_size)
-            run = tune(model, data, budget=BUDGET, out=Path(folder) / "run", **plain)  # type: ignore[arg-type]
-        evaluator = force.call_args.args[0]
+def write_slice(search: Search, data: Path, path: Path) -> None:
+    rows = []
+    for item in WORKLOADS[search.workload].read(data, search.limit).items:
+        row: dict[str, object] = {media.kind: str(media.source) for media in item.media}
+        asked = {"question": item.question, "answer": item.answers[0], "category": item.category}
+        rows.append(row | ({"question": search.question} if search.question else asked))
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
-    settings, calls = loop_settings(run), 0
+
+def command_for(name: str, search: Search, arguments: argparse.Namespace) -> tuple[list[str], Path, Path]:
+    """The words after `aim-tune`, the slice's file, and a new run folder."""
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    data, folder = arguments.out / f"{name}.jsonl", Path(tempfile.mkdtemp(prefix=f"{name}-", dir=arguments.out))
+    write_slice(search, arguments.data.resolve(), data)
+    words = ["--model", SMALL, "--data", data, "--device", arguments.device, "--out", folder, *search.flags.split()]
+    words += [f"--{key.replace('_', '-')}={value}" for key, value in WORKLOADS[search.workload].unreduced.key()]
+    return [*map(str, words)], data, folder
+
+
+def pass_seconds(items: tuple[Item, ...], unreduced: AimConfig, whole: bool) -> float:
+    """Preprocessing and `generate()`, item by item, on a loaded and warm model. Scaled up unless it is `whole`."""
+    files = read_model(SMALL)
+    processor, model = load_processor(files), load_model(files, choose_dtype(None))
+
+    @torch.inference_mode()
+    def answer(item: Item) -> None:
+        inputs = prepare(processor, conversation(item), unreduced).to(model.device, model.dtype)
+        model.generate(**inputs, do_sample=False, max_new_tokens=ANSWER_TOKENS)
+
+    answer(items[-1])
+    sample = items if whole else items[:: len(items) // SAMPLED_ITEMS][:SAMPLED_ITEMS]
     start = time.perf_counter()
-    while (spent := time.perf_counter() - start) < SAMPLE_SECONDS or calls < 4:
-        item, config = data.items[calls * 7 % len(data.items)], settings[calls % LOOP_TRIALS]
-        inputs = prepare(evaluator.prompts.processor, conversation(item), config)
-        with apply(evaluator.model, config):
-            inputs = inputs.to(evaluator.model.device, evaluator.model.dtype)
-            evaluator.model.generate(**inputs, do_sample=False, max_new_tokens=evaluator.lengths.least(item))
-        calls += 1
-
-    loop, seconds = spent / calls * LOOP_TRIALS * len(data.items), run.seconds
-    search = seconds["setup"] + seconds["search"]
-    reference = token_layers(run, unreduced) * run.provenance["search_items"] / len(data.items)
-    work = sum(token_layers(run, config) for config in settings) / (evaluator.token_layers + reference)
-    print(
-        f"{name}: {len(data.items)} items, {len(run.trials) - 1} settings, choice {run.chosen.config}\n"
-        f"  plain loop {loop:,.0f} s (scaled from {calls} calls of {spent / calls:.2f} s)\n"
-        f"  search {search:.0f} s with loading, {loop / search:.0f}× faster; "
-        f"vision encoder {seconds['search_encoding'] / search:.0%} of it\n"
-        f"  holdout {seconds['holdout']:.0f} s, of which encoder {seconds['holdout_encoding']:.0f} s; "
-        f"{loop / (search + seconds['holdout']):.0f}× faster with it\n"
-        f"  {work:.1f}× less LLM work (tokens × layers) than the loop with cached features",
-        flush=True,
-    )
+    for item in sample:
+        answer(item)
+    return (time.perf_counter() - start) * len(items) / len(sample)
 
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("parts", nargs="*", default=["photos", "clips", "free-form"])
-    arguments = parser.parse_args()
-    photos, clips = WORKLOADS["photos"], WORKLOADS["clips"]
-    data = photos.read(arguments.data, 200)
-    asked = ("Describe the image in one sentence.", "What is happening here? Answer in one sentence.")
-    free = [
-        Item(item.id, item.row, (Message("user", (*item.media, asked[n % 2])),))
-        for n, item in enumerate(data.items[:100])
-    ]
-    parts = {
-        "photos": lambda: compare("photos", SMALL, data, photos.unreduced),
-        "clips": lambda: compare("clips", SMALL, clips.read(arguments.data), clips.unreduced),
-        "free-form": lambda: compare("free-form", SMALL, replace(data, items=tuple(free)), photos.unreduced),
-    }
-    for part in arguments.parts:
-        parts[part]()
+    parser.add_argument("searches", nargs="*", default=list(SEARCHES))
+    parser.add_argument("--device", default="local")
+    parser.add_argument("--whole", action="store_true", help=f"time the pass on every item, not on {SAMPLED_ITEMS}")
+    arguments = parser.parse_intermixed_args()
+    for name in arguments.searches:
+        words, data, folder = command_for(name, SEARCHES[name], arguments)
+        with tempfile.TemporaryDirectory() as cache:
+            start, environment = time.perf_counter(), os.environ | {"AIM_TUNE_CACHE": cache}
+            subprocess.run([sys.executable, "-m", "aim_tune", *words], env=environment, stdout=sys.stderr, check=True)
+            seconds = time.perf_counter() - start
+        run, items = Result.load(folder), read_slice(data).items
+        one_pass = pass_seconds(items, run.baseline.config, arguments.whole)
+        parts = ", ".join(f"{step} {spent:.0f}" for step, spent in run.seconds.items())
+        print(
+            f"{name}: {len(items)} items, {len(run.trials) - 1} settings, {seconds:.0f} s ({parts})\n"
+            f"  one pass takes {one_pass:.0f} s, so the search took {seconds / one_pass:.2f} passes\n"
+            f"  {verdict_text(run)}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from aim_tune.export.manifest import setting_id
 from aim_tune.results.costing import Costing
 from aim_tune.runtime.patch import HOOKS
 from aim_tune.runtime.undo import wrap
-from aim_tune.search.space import build_space
+from aim_tune.search.space import Space
 from analytic.configs import shape_from
 from analytic.cost import Deployment, cost_of
 from analytic.devices import find_device
@@ -71,6 +71,11 @@ def skip_blocks(model, config):
 @dataclass(frozen=True)
 class Config(Skipping, AimConfig):
     """`AimConfig` as it would be with one more base in `Setting`."""
+
+
+def build_space(costing, budget, fixed, search_inputs):
+    space = Space.of(costing, budget, fixed, search_inputs)
+    return space.candidates(space.encodings)
 
 
 def test_a_new_step_is_part_of_the_config(tmp_path):

@@ -22,7 +22,6 @@ from aim_tune.evaluate.process_group import ProcessGroup
 from aim_tune.evaluate.sharing import share_out
 from aim_tune.evaluate.trace import trace_tokens
 from aim_tune.results.holdout import Answer, TokenMap
-from analytic.steps.step import Stage
 
 Progress = Callable[[str, int, int], None]
 """Told the name of a step, how much of it is done, and its size."""
@@ -43,10 +42,10 @@ class _Job(NamedTuple):
 
 
 class _Task(NamedTuple):
-    """The least that one process does: a batch under settings that share their first layers."""
+    """The least that one process does. Its tasks on the same places run together, and share their first layers."""
 
     places: tuple[int, ...]
-    configs: list[AimConfig]
+    config: AimConfig
 
 
 class OutOfTime(Exception):
@@ -144,17 +143,17 @@ class Measurements:
             raise TooLarge(message)
 
     def _tasks(self, job: _Job, blocks: Sequence[Sequence[int]]) -> list[_Task]:
-        groups = defaultdict(list)
+        tasks = []
         for block, config in product(blocks, dict.fromkeys(job.configs)):
             stored = self.cache.of(job.kind, config)
             missing = tuple(place for place in block if place not in stored)
             if missing and config not in self.skipped:
-                groups[missing, config.key(Stage.PROMPT if job.kind == "outcome" else Stage.LAYERS)].append(config)
-        return [_Task(missing, configs) for (missing, _), configs in groups.items()]
+                tasks.append(_Task(missing, config))
+        return tasks
 
     def _encode(self, tasks: Sequence[_Task]) -> None:
         """Several processes may need one image's features, so each is first put in the feature cache by just one."""
-        wanted = {(self.items[place].media, task.configs[0].encoding): place for task in tasks for place in task.places}
+        wanted = {(self.items[place].media, task.config.encoding): place for task in tasks for place in task.places}
         new = [(place, key[1]) for key, place in wanted.items() if key not in self._encoded]
         self._encoded.update(wanted)
         shares = share_out(new, [self.weigh(encoding).encoder for _, encoding in new], self.processes.size)
@@ -167,13 +166,13 @@ class Measurements:
         self.processes.gather(encode_own_share)
 
     def _run(self, job: _Job, tasks: Sequence[_Task]) -> None:
-        weights = [len(task.places) * sum(self.weigh(config).llm for config in task.configs) for task in tasks]
+        weights = [len(task.places) * self.weigh(task.config).llm for task in tasks]
         shares = share_out(tasks, weights, self.processes.size)
 
         def run_own_share() -> list[Entry]:
             together = defaultdict(list)
             for task in shares[self.processes.rank]:
-                together[task.places] += task.configs
+                together[task.places].append(task.config)
             return [entry for places, configs in together.items() for entry in self._entries(job, [*places], configs)]
 
         entries = [entry for share in self.processes.gather(run_own_share) for entry in share]

@@ -15,20 +15,21 @@ def contenders_of(points: list[Point], found: SuccessiveHalving, holdout: Sequen
     fitting = best_fitting(points, found.work.costing, found.budget)
     wanted = _beside_the_best(fitting, found) if found.budget.max_drop is None else _worth_testing(fitting, found)
     wanted = [config for config in wanted if config != points[0].config]
-    picked = found.work.affordable(wanted, holdout, found.work.left, least=1)[:MOST_CONTENDERS]
+    picked = found.work.affordable(wanted, holdout, max(found.work.left, found.reserve), least=1)[:MOST_CONTENDERS]
     return sorted((point for point in points if point.config in picked), key=lambda point: point.loss)
 
 
 def _beside_the_best(fitting: list[Point], found: SuccessiveHalving) -> list[AimConfig]:
-    """The best that fits; what a smaller input does; any alternative that could match it; and a cheaper setting."""
+    """The best that fits; what a smaller input does; and an alternative that could match it, or a cheaper setting."""
     best = fitting[0].config
     inputs = [point.config for point in fitting if point.label and not point.config.reduces]
-    rivals = [point.config for point in fitting if point.label]
+    rivals = [point.config for point in fitting[1:] if point.label and point.config.reduces]
     if best in found.tried:
         rivals = [config for config in rivals if found.lead(best, config).chance_under(0) >= HOPELESS]
     cheaper = [point.config for point in front_of(fitting, found.budget.objective) if point.config != best]
-    # Some lossy setting has to be measured, or the front's estimates would have nothing to follow.
-    return [best, *inputs, *rivals[:1], *([] if inputs else cheaper[len(cheaper) // 2 :][:1])]
+    # A second setting has to be measured, or the front's estimates would have nothing to follow.
+    others = rivals if rivals or inputs else cheaper[len(cheaper) // 2 :]
+    return [best, *inputs, *others[:1]]
 
 
 def _worth_testing(fitting: list[Point], found: SuccessiveHalving) -> list[AimConfig]:

@@ -40,7 +40,8 @@ def check_any_answer_fits(space: Space) -> None:
 
 def outlook_of(subject: Subject, space: Space, holdout: Sequence[int], machine: LocalMachine) -> Outlook:
     unreduced, items = space.costing.unreduced_cost, [subject.data.items[place] for place in holdout]
-    best_speedup = max(1.0, unreduced.request_ms / float(space.outline()[1]["request_ms"].min()))
+    least_ms = replace(space, encodings=space.every_encoding).outline()[1]["request_ms"].min()
+    best_speedup = max(1.0, unreduced.request_ms / float(least_ms))
     provable = least_provable_drop(groups_of(items))
     deployment = space.costing.deployment
     return Outlook(deployment, unreduced, best_speedup, len(items), provable, machine.name, machine.dtype, machine.note)

@@ -20,7 +20,7 @@ FIRST_RUNG_ITEMS = 8
 LABEL_WEIGHT = 0.5
 HOPELESS = 0.1
 """A setting with a smaller chance than this gets no more items."""
-_FRONT_ITEMS = 32
+_FRONT_ITEMS = 16
 """The settings that only fill in the front run on no more than this many."""
 _LEADING_ENCODINGS = 3
 
@@ -83,7 +83,7 @@ class SuccessiveHalving:
         """`keep` settings go on to the second rung, and half as many to each next one."""
         items = FIRST_RUNG_ITEMS
         while items < len(self.places):
-            items, best = 2 * items, self.most_promising()[: max(2, keep)]
+            items, best = 2 * items, self._still_in_doubt(self.most_promising()[: max(2, keep)])
             front = self.front()
             unbeaten = {candidate.config for candidate in (*best, *front)}
             self.tried = {config: replace(each, finalist=config in unbeaten) for config, each in self.tried.items()}
@@ -109,6 +109,12 @@ class SuccessiveHalving:
         return list(
             dict.fromkeys([*list(leaders.values())[:_LEADING_ENCODINGS], *(each.candidate for each in fitting)])
         )
+
+    def _still_in_doubt(self, best: list[Candidate]) -> list[Candidate]:
+        """Without those that the leader has clearly beaten. Under `max_drop` a slower setting may be needed too."""
+        if self.budget.max_drop is not None:
+            return best
+        return [each for each in best if self.lead(best[0].config, each.config).chance_under(0) >= HOPELESS / 2]
 
     def front(self) -> list[Candidate]:
         """The finalists that lose less than every cheaper one, cheapest first."""

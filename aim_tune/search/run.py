@@ -44,7 +44,7 @@ from analytic.steps.preprocess import Preprocessing
 SEARCH_SHARE_OF_TIME = 0.6
 _FIRST_ANSWERS = 16
 """The items whose answers show how long an answer is."""
-_HOLDOUT_RESERVE = 0.7
+_HOLDOUT_RESERVE = 1.0
 """What the race leaves for the contenders, as a share of the unreduced model's work on the holdout."""
 
 
@@ -80,7 +80,7 @@ def run_search(
             listener.outlook(outlook_of(subject, space, holdout_places, machine))
         seconds = {"setup": time.monotonic() - start}
         with _timed(seconds, "search", measurements):
-            space = _for_real_answers(space, plan, measurements, search_places[:_FIRST_ANSWERS])
+            space = _for_real_answers(space, plan, measurements, search_places)
             deadline = start + SEARCH_SHARE_OF_TIME * time_limit
             found = _start_race(space, plan, measurements, search_places, holdout_places, deadline, listener)
             encodings = screen(space, found)
@@ -150,13 +150,19 @@ def _space(subject: Subject, plan: Plan) -> Space:
 
 
 def _for_real_answers(space: Space, plan: Plan, measurements: Measurements, places: Sequence[int]) -> Space:
-    """Costed for the mean length of the unreduced model's answers at `places`, unless the user gave a length."""
+    """Costed for the mean length of the unreduced model's first answers, unless the user gave a length."""
+    places = _first_wave(measurements, places)
     (answers,) = measurements.answers(places, [measurements.unreduced], f"Answering {len(places)} items unreduced")
     if plan.answer_tokens is None:
-        tokens = round(mean(len(answer.tokens) for answer in answers))
+        tokens = round(mean(len(answer.tokens) for answer in answers[:_FIRST_ANSWERS]))
         space = replace(space, costing=space.costing.with_deployment(answer_tokens=tokens))
         space.check_budget()
     return space
+
+
+def _first_wave(measurements: Measurements, places: Sequence[int]) -> Sequence[int]:
+    """Processes that would otherwise wait answer the items of later rungs."""
+    return places[: max(_FIRST_ANSWERS, measurements.processes.size * measurements.block)]
 
 
 def _start_race(
@@ -171,7 +177,7 @@ def _start_race(
     work, unreduced = Work(space.costing, measurements.items, plan.search.passes), [measurements.unreduced]
     measurements.weigh = work.weigh
     if measurements.seconds and measurements.processes.leads:
-        pace = measurements.seconds / work.price(unreduced, places[:_FIRST_ANSWERS])
+        pace = measurements.seconds / work.price(unreduced, _first_wave(measurements, places))
         trials = plan.search.trials or default_trials(len(places))
         seconds = pace * expected_work(space, work, trials, len(holdout))
         listener.seconds_left(min(seconds, plan.search.time_limit or math.inf))

@@ -47,6 +47,8 @@ class Space:
     ladder: list[Values]
     """A few of the reductions, from the mildest to the strongest. Each is the simplest at about its cost."""
     baselines: dict[str, list[AimConfig]]
+    every_encoding: list[AimConfig]
+    """Also those that cannot help to meet this budget."""
 
     @classmethod
     def of(cls, costing: Costing, budget: Budget, fixed: Values, search_inputs: bool) -> Self:
@@ -71,7 +73,9 @@ class Space:
             for step in reversed(unreduced.steps())
             for label, changes in step.baselines(scope).items()
         }
-        return cls(costing, budget, encodings, reductions, ladder, baselines)
+        timed = _grid(unreduced.steps(last=Stage.ENCODER), replace(scope, times_encoder=True))
+        every_encoding = [replace(base, **values) for base in costing.preprocessings for values in timed]
+        return cls(costing, budget, encodings, reductions, ladder, baselines, every_encoding)
 
     def outline(self) -> tuple[list[AimConfig], CostColumns]:
         """Every encoding under every reduction of the ladder, in that order, with their costs."""

@@ -10,6 +10,8 @@ from analytic.cost import typical_request
 
 _OTHER_PASSES = 0.3
 """What is set aside for starting up, the stopwatch and the report."""
+_ENCODING_OVERHEAD = 0.12
+"""Decoding, resizing and merging patches take time but few FLOPs. As a share of the plain encoder's, on SmolVLM."""
 _LEAST_ITEMS = 64
 """A smaller slice may do the work of this many items, since fewer would leave room for no search at all."""
 
@@ -65,6 +67,6 @@ class Work:
 
     def _learn(self, configs: Sequence[AimConfig]) -> None:
         if new := [config for config in configs if config not in self._weights]:
-            costs = self.costing.table(new)
+            costs, overhead = self.costing.table(new), _ENCODING_OVERHEAD * self.costing.unreduced_cost.vision_tflops
             for config, encoder, llm in zip(new, costs["vision_tflops"], costs["llm_tflops"], strict=True):
-                self._weights[config] = Weights(float(encoder), float(llm) + self._answer_tflops)
+                self._weights[config] = Weights(float(encoder) + overhead, float(llm) + self._answer_tflops)

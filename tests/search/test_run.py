@@ -29,18 +29,17 @@ def run(search, folder, tmp_path_factory):
         return search(out=folder)
 
 
-def test_only_distinct_settings_within_the_budget_are_run(run):
+def test_distinct_settings_are_run_within_the_budget_and_a_few_above_it(run):
     unreduced, *others = run.trials
-    assert unreduced.config == AimConfig() and run.front[-1].config == AimConfig()
-    assert len(others) >= 12 and max(point.llm_tflops for point in others) <= 0.8 * unreduced.llm_tflops
-    assert len(
-        {
-            (point.visual_tokens_per_layer, point.config.ranker, point.config.preprocessing, point.config.weighted)
-            for point in others
-        }
-    ) == len(others)
-    assert run.chosen.loss == min(point.loss for point in others if point.finalist)
-    assert {"paper's default", "smaller image"} <= {point.label for point in others if point.holdout}
+    assert unreduced.config == AimConfig() and run.front[-1].config == AimConfig() and run.axis == "llm_tflops"
+    fitting = [point for point in others if point.llm_tflops <= 0.8 * unreduced.llm_tflops]
+    assert len(fitting) >= 12 and 2 <= len(others) - len(fitting) <= 6
+    effects = {(p.visual_tokens_per_layer, p.config.ranker, p.config.preprocessing, p.config.merge) for p in others}
+    assert len(effects) == len(others)
+    assert run.chosen.loss == min(point.loss for point in fitting if point.finalist)
+    assert {"paper's default", "smaller image"} <= {point.label for point in others}
+    assert "smaller image" in {point.label for point in others if point.holdout}
+    assert select(run, Budget(fraction=0.99)).chosen.llm_tflops > 0.8 * unreduced.llm_tflops
 
 
 def test_the_reported_score_is_generates_on_items_that_the_search_never_saw(run, checkpoint, small_slice, folder):
@@ -50,8 +49,9 @@ def test_the_reported_score_is_generates_on_items_that_the_search_never_saw(run,
     searched = {data.items[place].media for each in entries if each["kind"] == "outcome" for place in each["items"]}
     assert len(held) == 24 and not searched & {item.media for item in held}
 
-    config = next(p.config for p in run.trials if p.label == "paper's default")
-    again = evaluate_setting(checkpoint("qwen2_vl"), config, replace(data, items=held), dtype="float32")
+    config = next(p.config for p in run.trials if p.label == "smaller image")
+    items = replace(data, items=held)
+    again = evaluate_setting(checkpoint("qwen2_vl"), config, items, baseline=AimConfig(), dtype="float32")
     assert again.agreement == next(p for p in run.trials if p.config == config).holdout.agreement
     kept = load_holdout(folder)
     assert set(kept.items) == set(held) and len(kept.answers[config]) == 24
@@ -75,11 +75,11 @@ def test_the_folder_holds_the_run(run, folder):
 
 
 def test_an_interrupted_run_resumes_to_the_same_answer_without_repeating_work(run, search, tmp_path):
-    real, calls = Evaluator.force, []
+    real, calls, cut = Evaluator.force, [], 3
 
     def force(*arguments):
-        calls.append(arguments[3])
-        if len(calls) == 3:
+        calls.append((arguments[1], arguments[3]))
+        if len(calls) == cut + 1:
             raise KeyboardInterrupt
         return real(*arguments)
 
@@ -90,7 +90,7 @@ def test_an_interrupted_run_resumes_to_the_same_answer_without_repeating_work(ru
         with (tmp_path / "run" / "measurements.jsonl").open("a") as file:
             file.write('[{"kind":"outco')
         resumed = search(out=tmp_path / "run", storage=url)
-    assert resumed.trials == run.trials and calls[3] == calls[2] and calls[0] not in calls[1:]
+    assert resumed.trials == run.trials and calls.count(calls[cut]) == 2 and calls[0] not in calls[1:]
     assert len(optuna.load_study(study_name=None, storage=url).trials) == len(run.trials) - 1
     with patch("aim_tune.evaluate.subject.load_model", side_effect=AssertionError):
         assert search(out=tmp_path / "run").chosen == run.chosen
@@ -109,13 +109,13 @@ def test_another_runs_folder_is_left_alone(run, search, folder, checkpoint, tmp_
 
 def test_a_time_limit_gives_the_best_so_far(search):
     run = search(time_limit=0.001)
-    assert run.chosen.search.items == run.chosen.holdout.items == 16
+    assert run.chosen.search.items <= run.chosen.holdout.items == 16
     assert run.chosen.llm_tflops <= 0.8 * run.baseline.llm_tflops and "ended this run early" in " ".join(run.notes)
 
 
 def test_a_budget_that_nothing_fits_is_refused_before_the_weights(search):
     with patch("aim_tune.evaluate.subject.load_model", side_effect=AssertionError):
-        with pytest.raises(NothingFits, match=r"cheapest setting \(ratio 0\.\d+ ward, l1 1, l2 2"):
+        with pytest.raises(NothingFits, match=r"cheapest setting \(.*all visual tokens dropped after layer 1\)"):
             search(budget=Budget(fraction=0.01))
         with pytest.raises(NothingFits, match="GB of memory"):
             search(budget=Budget(fraction=0.8, memory_gb=1e-5))
@@ -129,17 +129,10 @@ def test_select_prices_again_and_owns_up_to_unconfirmed_points(run):
     assert "not confirmed on the holdout" in " ".join(wording.notes(select(unconfirmed)))
 
 
-def test_max_drop_on_a_small_slice_keeps_the_unreduced_model(search):
-    run = search(budget=Budget(max_drop=1))
-    assert run.chosen.config == AimConfig() and all(point.is_contender for point in run.front[:-1])
-    confirmed = sorted((point for point in run.trials[1:] if point.holdout), key=lambda point: point.loss)
-    assert [point.holdout.agreement < 99 for point in confirmed] == [False] * (len(confirmed) - 1) + [True]
-
-
 def test_no_reduction_wins_where_reducing_costs_more_time_than_it_saves(search):
-    run = search(budget=Budget(ms=1000), ratio=0.5, ranker="pagerank")
+    run = search(budget=Budget(ms=1000), ratio=0.5, ranker="pagerank", search_inputs=False)
     assert [point.config for point in run.front] == [run.chosen.config] == [AimConfig()]
-    assert wording.recommendation(run).startswith("Keep the unreduced model")
+    assert run.verdict == "keep"
 
 
 def test_fixed_values_hold_and_a_users_ranker_runs(search):

@@ -6,7 +6,7 @@ import pytest
 
 from aim_tune import AimConfig, Budget, InputError
 from aim_tune.results.costing import Costing
-from aim_tune.search.space import build_space
+from aim_tune.search.space import Space
 from analytic.cost import Deployment, least_cost
 from analytic.devices import find_device
 from analytic.presets import PRESETS
@@ -19,7 +19,12 @@ HALF, FIRST_TOKEN = Budget(fraction=0.5), Budget(ttft_ms=UNREDUCED.ttft_ms / 2)
 
 
 def searched(budget, costing=COSTING, **fixed):
-    return [each.config for each in build_space(costing, budget, fixed, False) if each.label is None]
+    space = Space.of(costing, budget, fixed, False)
+    return [each.config for each in space.candidates(space.encodings) if each.label is None]
+
+
+def offered(budget, **fixed):
+    return encoders(Space.of(COSTING, budget, fixed, False).encodings)
 
 
 def encoders(configs):
@@ -42,25 +47,20 @@ def test_wards_merge_is_searched_unless_a_pin_asks_for_the_papers(fixed, merge, 
     assert {(each.merge, each.weighted) for each in searched(HALF, **fixed) if each.ratio < 0.5} == {(merge, weighted)}
 
 
-def test_the_papers_merge_is_a_point_even_where_only_a_reduced_encoder_fits():
-    for budget in (HALF, Budget(ttft_ms=UNREDUCED.vision_ms * 1.05)):
-        configs = [each.config for each in build_space(COSTING, budget, {}, False)]
-        assert any(each.ratio < 1 and each.merge == "bipartite" and not each.weighted for each in configs)
-    configs = [each.config for each in build_space(COSTING, Budget(ttft_ms=UNREDUCED.vision_ms * 1.05), {}, False)]
-    assert all(each.encoder_ratio < 1 for each in configs)
-
-
-@pytest.mark.parametrize("budget", [HALF, Budget(ms=UNREDUCED.prefill_ms / 2), Budget(max_drop=2)], ids=str)
+@pytest.mark.parametrize("budget", [HALF, Budget(ms=UNREDUCED.prefill_ms / 2)], ids=str)
 def test_the_encoder_is_left_alone_under_a_budget_that_it_cannot_help(budget):
-    assert encoders(each.config for each in build_space(COSTING, budget, {}, False)) == {(1, "merge")}
+    assert offered(budget) == {(1, "merge")}
 
 
-def test_the_encoder_is_searched_for_the_first_token_or_when_pinned():
-    reduced = {(ratio, method) for ratio in ENCODER_RATIOS for method in ENCODER_METHODS}
-    assert encoders(searched(FIRST_TOKEN)) == {(1, "merge"), *reduced}
-    assert encoders(searched(HALF, encoder_ratio=0.6)) == {(0.6, "merge"), (0.6, "downscale")}
+@pytest.mark.parametrize("budget", [FIRST_TOKEN, Budget(max_drop=2), Budget(speedup=1.2)], ids=str)
+def test_the_encoder_is_searched_where_it_is_timed(budget):
+    assert offered(budget) == {(1, "merge"), *((r, method) for r in ENCODER_RATIOS for method in ENCODER_METHODS)}
+
+
+def test_a_pinned_encoder_holds():
+    assert offered(HALF, encoder_ratio=0.6) == {(0.6, "merge"), (0.6, "downscale")}
     assert encoders(searched(FIRST_TOKEN, encoder_ratio=0.6, encoder_method="downscale")) == {(0.6, "downscale")}
-    assert encoders(searched(FIRST_TOKEN, encoder_ratio=1.0)) == {(1, "merge")}
+    assert offered(FIRST_TOKEN, encoder_ratio=1.0) == {(1, "merge")}
 
 
 def test_vllm_gets_wards_merge_and_no_encoder_step():
