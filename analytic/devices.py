@@ -22,8 +22,8 @@ class Datasheet:
     kin: str
     """The device whose fit this one uses: itself, if it was measured."""
     aliases: str = ""
-    half_rate: bool = False
-    """Its tensor cores accumulate in 32 bits at half rate, so power and memory rarely keep them from their peak."""
+    capped: bool = False
+    """Its tensor cores are held far below what the chip could do, so power and memory rarely keep them from peak."""
 
 
 DATASHEETS = {
@@ -31,27 +31,37 @@ DATASHEETS = {
     "v100-16gb": Datasheet(125, 900, 16, 80, 15.7, "a100-80gb", "v100-sxm-16gb"),
     "v100-pcie": Datasheet(112, 900, 32, 80, 14, "a100-80gb", "v100-pcie-32gb"),
     "t4": Datasheet(65, 320, 16, 40, 8.1, "l40s"),
-    "a10g": Datasheet(70, 600, 24, 80, 35, "rtx-pro-6000", half_rate=True),
+    "a10": Datasheet(125, 600, 24, 72, 31.2, "l40s", "a10-pcie"),
+    "a10g": Datasheet(70, 600, 24, 80, 35, "rtx-pro-6000", capped=True),
     "a40": Datasheet(149.7, 696, 48, 84, 37.4, "a100-80gb"),
     "a100": Datasheet(312, 1555, 40, 108, 19.5, "a100-80gb", "a100-40gb a100-sxm-40gb a100-pcie-40gb"),
     "a100-80gb": Datasheet(312, 2039, 80, 108, 19.5, "a100-80gb", "a100-sxm a100-sxm-80gb"),
     "a100-80gb-pcie": Datasheet(312, 1935, 80, 108, 19.5, "a100-80gb"),
+    "a800": Datasheet(312, 2039, 80, 108, 19.5, "a100-80gb", "a800-sxm"),
     "l4": Datasheet(121, 300, 24, 58, 30.3, "l40s"),
+    "l40": Datasheet(181, 864, 48, 142, 90.5, "rtx-pro-6000"),
     "l40s": Datasheet(362, 864, 48, 142, 91.6, "l40s"),
-    "rtx-3090": Datasheet(71, 936, 24, 82, 35.6, "rtx-pro-6000", half_rate=True),
-    "rtx-4090": Datasheet(165.2, 1008, 24, 128, 82.6, "rtx-pro-6000", half_rate=True),
-    "rtx-5090": Datasheet(209.5, 1792, 32, 170, 104.8, "rtx-pro-6000", half_rate=True),
+    "rtx-3090": Datasheet(71, 936, 24, 82, 35.6, "rtx-pro-6000", capped=True),
+    "rtx-4090": Datasheet(165.2, 1008, 24, 128, 82.6, "rtx-pro-6000", capped=True),
+    "rtx-5090": Datasheet(209.5, 1792, 32, 170, 104.8, "rtx-pro-6000", capped=True),
+    "rtx-a6000": Datasheet(154.8, 768, 48, 84, 38.7, "a100-80gb"),
+    "rtx-6000-ada": Datasheet(364.25, 960, 48, 142, 91.1, "l40s", "rtx-6000-ada-generation"),
     "rtx-pro-6000": Datasheet(467.8, 1597, 96, 188, 120, "rtx-pro-6000", "rtx-pro-6000-server"),
+    "h20": Datasheet(148, 4000, 96, 78, 32, "h100", "h20-sxm", capped=True),
     "h100": Datasheet(989, 3350, 80, 132, 67, "h100", "h100-sxm h100-80gb h100-sxm-80gb"),
     "h100-pcie": Datasheet(756, 2000, 80, 114, 51, "h100", "h100-pcie-80gb"),
+    "h100-nvl": Datasheet(835.5, 3900, 94, 132, 60, "h100"),
+    "h800": Datasheet(989, 3350, 80, 132, 59.3, "h100", "h800-sxm"),
     "h200": Datasheet(989, 4800, 141, 132, 67, "h200", "h200-sxm"),
+    "gh200": Datasheet(990, 4000, 96, 132, 67, "h100", "gh200-480gb"),
     "b200": Datasheet(2250, 7700, 180, 148, 75, "b200", "b200-sxm b200-hgx"),
+    "b300": Datasheet(2250, 7750, 288, 148, 77, "b300", "b300-sxm b300-sxm-ac b300-hgx"),
     "mi300x": Datasheet(1307.4, 5300, 192, 304, 163.4, "l40s", "mi300x-oam"),
     "jetson-agx-orin": Datasheet(42.6, 204.8, 64, 16, 5.3, "a100-80gb", "orin agx-orin jetson-orin"),
 }
 DEFAULT_KIN = "a100-80gb"
-HALF_RATE_PEAK_SHARE = 0.95
-"""Assumed, since no half-rate card was measured."""
+CAPPED_PEAK_SHARE = 0.95
+"""Assumed, since no capped card was measured."""
 PASS_GBS_PER_SM = 14
 """PyTorch's strided elementwise kernels are limited by the SMs: a B200 runs RoPE only 1.7 times as fast as an A100."""
 
@@ -106,11 +116,11 @@ def _built_in(name: str) -> Device:
     eager = EagerFit(**fits["eager"])
     eager = replace(eager, pass_share=min(eager.pass_share, PASS_GBS_PER_SM * sheet.sms / sheet.bandwidth_gbs))
     basis = "fitted to measured kernels" if sheet.kin == name else f"borrowed from {sheet.kin}"
-    if sheet.half_rate:
-        matmul = replace(matmul, peak_share=HALF_RATE_PEAK_SHARE)
-        attention = replace(attention, peak_share=HALF_RATE_PEAK_SHARE)
+    if sheet.capped:
+        matmul = replace(matmul, peak_share=CAPPED_PEAK_SHARE)
+        attention = replace(attention, peak_share=CAPPED_PEAK_SHARE)
         eager = replace(eager, slowdown=1.0)
-        basis += f", at {HALF_RATE_PEAK_SHARE:.0%} of peak"
+        basis += f", at {CAPPED_PEAK_SHARE:.0%} of peak"
     return Device(
         *(name, sheet.peak_tflops, sheet.bandwidth_gbs, sheet.memory_gb, sheet.sms, sheet.float32_tflops),
         matmul=matmul,

@@ -23,6 +23,17 @@ SPELLINGS = {
     "l4": ["NVIDIA L4"],
     "rtx-4090": ["NVIDIA GeForce RTX 4090", "4090", "rtx4090"],
     "rtx-pro-6000": ["NVIDIA RTX PRO 6000 Blackwell Server Edition"],
+    "a10": ["NVIDIA A10", "A10 24GB"],
+    "a10g": ["NVIDIA A10G"],
+    "a800": ["NVIDIA A800-SXM4-80GB"],
+    "l40": ["NVIDIA L40"],
+    "rtx-a6000": ["NVIDIA RTX A6000", "a6000"],
+    "rtx-6000-ada": ["NVIDIA RTX 6000 Ada Generation"],
+    "h20": ["NVIDIA H20"],
+    "h100-nvl": ["NVIDIA H100 NVL"],
+    "h800": ["NVIDIA H800"],
+    "gh200": ["NVIDIA GH200 480GB", "GH200 96GB"],
+    "b300": ["NVIDIA B300 SXM6 AC"],
     "mi300x": ["AMD Instinct MI300X"],
 }
 
@@ -32,7 +43,20 @@ def test_names_are_forgiving(name):
     assert {find_device(typed).name for typed in SPELLINGS[name]} == {name}
 
 
-@pytest.mark.parametrize("typed", ["", "a10", "l40", "H100 NVL", "RTX 4090 Laptop GPU", "RTX 3090 Ti", "a100-20gb"])
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "",
+        "H800 PCIe",
+        "H20-3e",
+        "H200 NVL",
+        "RTX 6000",
+        "GH200 144GB",
+        "RTX 4090 Laptop GPU",
+        "RTX 3090 Ti",
+        "a100-20gb",
+    ],
+)
 def test_a_different_card_is_not_taken_for_its_namesake(typed):
     with pytest.raises(InputError, match=r"Unknown device.*calibrate"):
         find_device(typed)
