@@ -27,6 +27,7 @@ _MAY_BE_ZERO = {
     "call_us",
     "pass_us",
     "exp_ns",
+    "cached_ns",
 }
 
 

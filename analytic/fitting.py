@@ -32,6 +32,8 @@ EAGER: Ranges = {
     "eager.call_us": (0.5, 20, 200),
     "eager.pass_share": (0.05, 0.7, 3),
     "eager.slowdown": (0.5, 1.1, 3),
+    "eager.concat_gbs_per_sm": (0.1, 3, 500),
+    "eager.transposed_slowdown": (1, 2, 100),
 }
 
 OUTLIER_ERROR = 0.03

@@ -28,6 +28,8 @@ class AttentionFit:
     """Blocks of query rows for which the device waits, part idle, at the end."""
     traffic: float
     """Unhidden passes over q, k, v and the output."""
+    cached_ns: float = 0.0
+    """While decoding, the time of one query head's work on one cached number, beyond reading it. A GPU hides it."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class EagerFit:
     """The device time of the smallest operation."""
     exp_ns: float = 0.0
     """The time of one exponential or tanh beyond its memory traffic. A GPU hides it."""
+    concat_gbs_per_sm: float | None = None
+    """The rate at which one SM copies in `torch.cat`. Without it, that is an elementwise operation like any other."""
+    transposed_slowdown: float = 1.0
+    """How much longer an elementwise operation takes when one of its tensors is transposed in memory."""
 
 
 @dataclass(frozen=True)

@@ -117,10 +117,22 @@ def attention(
     )
 
 
-def cached_attention(device: Device, cache_bytes: Amount) -> Work:
-    """One new token attends to a cache, which takes as long as reading it."""
-    memory_ms = _transfer_ms(device, cache_bytes) / device.matmul.bandwidth_share
-    return Work(memory_ms=memory_ms, launch_ms=device.attention.launch_us / 1e3, calls=1)
+def cached_attention(device: Device, cache_bytes: Amount, heads_per_kv_head: Amount) -> Work:
+    """One new token attends to a cache. On a GPU that takes as long as reading it."""
+    return Work(
+        arithmetic_ms=cache_bytes / 2 * heads_per_kv_head * device.attention.cached_ns / 1e6,
+        memory_ms=_transfer_ms(device, cache_bytes) / device.matmul.bandwidth_share,
+        launch_ms=device.attention.launch_us / 1e3,
+        calls=1,
+    )
+
+
+def concatenate(device: Device, moved_bytes: Amount) -> Work:
+    """The traffic of `torch.cat`. It works out the place of each value, so the SMs may limit it before memory does."""
+    memory_ms = passes(device, moved_bytes, 0).memory_ms
+    if gbs_per_sm := device.eager.concat_gbs_per_sm:
+        memory_ms = np.maximum(memory_ms, moved_bytes / (gbs_per_sm * device.sms * 1e6))
+    return Work(memory_ms=memory_ms)
 
 
 def float32_matmul(device: Device, flops: Amount, moved_bytes: Amount, calls: Amount = 1) -> Work:
@@ -138,6 +150,11 @@ def passes(device: Device, moved_bytes: Amount, calls: Amount, exps: Amount = 0)
         launch_ms=calls * fit.pass_us / 1e3,
         calls=calls,
     )
+
+
+def transposition(device: Device, moved_bytes: Amount) -> Work:
+    """The time that `passes` over `moved_bytes` take in addition, when one of their tensors is transposed."""
+    return passes(device, moved_bytes * (device.eager.transposed_slowdown - 1), 0)
 
 
 def diagonal_blocks(tokens: Amount, side: Amount) -> Amount:

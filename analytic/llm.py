@@ -4,7 +4,7 @@ import numpy as np
 
 from analytic.deployment import Deployment
 from analytic.elementwise import CACHE_WRITE, GATED_ACTIVATION, RESIDUAL, RMS_NORM, ROTARY, ROUTING, elementwise
-from analytic.kernels import Amount, Work, attention, cached_attention, float32_matmul, matmul, passes
+from analytic.kernels import Amount, Work, attention, cached_attention, concatenate, float32_matmul, matmul, passes
 from analytic.memory import cache_bytes
 from analytic.shapes import LayerKind, LinearAttention, ModelShape
 
@@ -35,8 +35,11 @@ def decode_layer(shape: ModelShape, kind: LayerKind, cached_tokens: Amount, depl
     cached = deployment.batch_size * cache_bytes(shape.decoder, kind, cached_tokens)
     if kind.attention == "linear":
         return work + (passes(device, 13 * cached, 40) if deployment.eager else passes(device, 2 * cached, 3))
-    # transformers grows its cache by copying all of it at every step.
-    return work + cached_attention(device, cached) + passes(device, 2 * cached * deployment.eager, 0)
+    work += cached_attention(device, cached, shape.decoder.heads / shape.decoder.kv_heads)
+    if deployment.eager:
+        # transformers grows its cache by copying all of it at every step.
+        work += concatenate(device, 2 * cached)
+    return work
 
 
 def head(shape: ModelShape, deployment: Deployment) -> Work:

@@ -22,6 +22,16 @@ from studies.fit_devices import fit_attention, fit_gemm, fit_whole_models
 Fit = Callable[[Device, pd.DataFrame], Device]
 Predict = Callable[[Device, pd.DataFrame], np.ndarray]
 FOLDS = 5
+LENDERS = {
+    "a100-80gb": "h100",
+    "h100": "a100-80gb",
+    "h200": "h100",
+    "b200": "h100",
+    "b300": "b200",
+    "l40s": "a100-80gb",
+    "rtx-pro-6000": "l40s",
+}
+"""For each measured device, another one whose fit it is also predicted with."""
 
 
 def held_out_errors(device: Device, rows: pd.DataFrame, shape: list[str], fit: Fit, predict: Predict) -> np.ndarray:
@@ -45,6 +55,16 @@ def attention_errors(data: Path, name: str) -> np.ndarray:
 def whole_model_errors(data: Path) -> np.ndarray:
     device, rows = find_device(measured.WHOLE_MODEL_DEVICE), measured.read(data, "end_to_end")
     return held_out_errors(device, rows, ["model"], fit_whole_models, measured.whole_model_ms)
+
+
+def decode_errors() -> pd.DataFrame:
+    """The shipped numbers against each published decoding time, and whether a fit saw that time."""
+    device, rows = find_device(measured.WHOLE_MODEL_DEVICE), []
+    fitted = [run.at(batch) for run in (measured.HOST_BOUND, measured.CACHE_BOUND) for batch in run.ms_per_token]
+    for run in (measured.OPTIMUM_13B, measured.BENCHMARK_13B, measured.BENCHMARK_7B):
+        for (batch, ms), predicted in zip(run.ms_per_token.items(), measured.decode_ms(device, run), strict=True):
+            rows.append((run.model, run.prompt_tokens, batch, ms, predicted / ms - 1, run.at(batch) in fitted))
+    return pd.DataFrame(rows, columns=["model", "prompt_tokens", "batch", "measured_ms", "error", "fitted"])
 
 
 def roofline_ms(device: Device, flops: pd.Series, elements: pd.Series) -> np.ndarray:
@@ -81,7 +101,7 @@ def main(data: Path) -> None:
 
     print("Median absolute error (90th percentile). Borrowed: with the fits of a device that is not this one.\n")
     table = []
-    for name, lender in zip(measured.MEASURED, ("h100", "a100-80gb", "h100", "h100", "a100-80gb", "l40s"), strict=True):
+    for name, lender in LENDERS.items():
         device, gemms, attentions = find_device(name), *(measured.read(data, t, name) for t in ("gemm", "attention"))
         borrowing = replace(device, matmul=find_device(lender).matmul, attention=find_device(lender).attention)
         table.append(
@@ -102,9 +122,9 @@ def main(data: Path) -> None:
     rows = rows.assign(ours=whole_model_errors(data), roofline=errors(whole_model_roofline_ms, device, rows))
     print(f"\nWhole models under transformers on {device.name}, each left out of the fit in turn:\n")
     print(pd.concat([rows, rows.assign(model="all")]).groupby("model")[["ours", "roofline"]].agg(summary).to_string())
-    print("\nDecoding, which the host overhead was fitted to (batch: measured, predicted ms per token):")
-    for (batch, published), predicted in zip(measured.DECODE_MS.items(), measured.decode_ms(device), strict=True):
-        print(f"{batch:>4}: {published:.1f}, {predicted:.1f}")
+    decoding = decode_errors()
+    print(f"\nDecoding on {device.name}:\n\n{decoding.round(3).to_string(index=False)}")
+    print(f"\nLeft out of the fit: {summary(decoding.error[~decoding.fitted])}")
 
 
 if __name__ == "__main__":

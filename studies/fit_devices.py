@@ -5,6 +5,7 @@ python -m studies.fit_devices DATA_FOLDER
 
 import json
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +13,7 @@ import typer
 
 import analytic
 from analytic.devices import find_device
-from analytic.fitting import ATTENTION, EAGER, MATMUL, fit
+from analytic.fitting import ATTENTION, EAGER, MATMUL, Ranges, fit
 from analytic.hardware import Device
 from studies import gpu_measurements as measured
 from studies.gpu_measurements import MEASURED, WHOLE_MODEL_DEVICE, attention_ms, gemm_ms, read, whole_model_ms
@@ -27,11 +28,15 @@ def fit_attention(device: Device, rows: pd.DataFrame) -> Device:
 
 
 def fit_whole_models(device: Device, rows: pd.DataFrame) -> Device:
-    """Each of the three numbers comes from the measurements that isolate it."""
-    traffic, host, slowdown = ({name: EAGER[name]} for name in ("eager.pass_share", "eager.call_us", "eager.slowdown"))
-    device = fit(device, traffic, measured.rms_norm_ms, list(measured.RMS_NORM_MS.values()))
-    device = fit(device, host, measured.decode_ms, list(measured.DECODE_MS.values()))
-    return fit(device, slowdown, lambda trial: whole_model_ms(trial, rows), rows.latency_ms)
+    """Each of the four numbers comes from the measurements that isolate it."""
+    device = fit(device, _only("eager.pass_share"), measured.rms_norm_ms, list(measured.RMS_NORM_MS.values()))
+    for name, run in (("eager.call_us", measured.HOST_BOUND), ("eager.concat_gbs_per_sm", measured.CACHE_BOUND)):
+        device = fit(device, _only(name), partial(measured.decode_ms, run=run), list(run.ms_per_token.values()))
+    return fit(device, _only("eager.slowdown"), lambda trial: whole_model_ms(trial, rows), rows.latency_ms)
+
+
+def _only(name: str) -> Ranges:
+    return {name: EAGER[name]}
 
 
 def main(data: Path) -> None:

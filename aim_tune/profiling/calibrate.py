@@ -71,6 +71,7 @@ def fit_probes(device: Device, probes: Sequence[Probe], measured_ms: NDArray[np.
         )
         del ranges["matmul.wave_share"], ranges["attention.tail"]
         ranges["eager.exp_ns"] = (0, 0.3, 50)
+        ranges["attention.cached_ns"] = (0, 0.3, 50)
     return fit(device, ranges, partial(_predict_ms, probes), measured_ms)
 
 

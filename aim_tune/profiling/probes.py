@@ -19,6 +19,7 @@ from analytic import kernels, llm, vision
 from analytic.deployment import Deployment
 from analytic.hardware import Device
 from analytic.kernels import Amount, Work
+from analytic.memory import cache_bytes
 from analytic.request import Request
 from analytic.shapes import Decoder, LayerKind, ModelShape, Tower
 from analytic.steps.prune import score
@@ -37,6 +38,8 @@ class Sizes:
     towers: tuple[Tower, ...]
     images: tuple[tuple[int, int], ...]
     """How many images, and the patches along their side."""
+    caches: tuple[tuple[int, int], ...]
+    """How many sequences, and the tokens that each has in the KV cache."""
     repeats: int
     """Kernels launched in a row, so that waiting for the device is a small part of their time."""
 
@@ -51,6 +54,7 @@ SIZES = {
         tokens=(24, 72, 200, 520, 1100),
         towers=(_tower(2, 640, 10), _tower(1, 1152, 16)),
         images=((1, 18), (1, 30), (3, 27)),
+        caches=((1, 300), (1, 1500), (6, 1100)),
         repeats=1,
     ),
     "gpu": Sizes(
@@ -58,6 +62,7 @@ SIZES = {
         tokens=(48, 200, 700, 2100, 6000),
         towers=(_tower(12, 768, 12), _tower(8, 1152, 16)),
         images=((1, 24), (6, 32), (24, 27)),
+        caches=((1, 6000), (8, 2100), (24, 2100)),
         repeats=8,
     ),
 }
@@ -83,6 +88,8 @@ class Bench:
         yield self._matmuls()
         for causal in (True, False):
             yield self._attention(causal)
+        yield from self._cache()
+        yield self._transposed()
         for decoder in self.sizes.decoders:
             yield self._language_model(decoder)
             yield self._ranking(decoder)
@@ -109,6 +116,35 @@ class Bench:
         calls = [partial(attend, *self.random(3, 1, n, heads, dim).transpose(2, 3)) for n, heads, _, dim in shapes]
         sizes = np.array(shapes, float).T
         return self._repeated(calls, lambda device: kernels.attention(device, *sizes, causal=causal))
+
+    def _cache(self) -> Iterator[Probe]:
+        """The two kernels of a decoding step that grow with the KV cache: attending to it, and appending to it."""
+        attending, appending, sizes = [], [], []
+        for decoder, (batch, tokens) in product(self.sizes.decoders, self.sizes.caches):
+            keys, values = self.random(2, batch, decoder.kv_heads, tokens, decoder.head_dim)
+            query, new = (self.random(batch, n, 1, decoder.head_dim) for n in (decoder.heads, decoder.kv_heads))
+            attending.append(partial(scaled_dot_product_attention, query, keys, values, enable_gqa=True))
+            appending.append(partial(torch.cat, [keys, new], dim=2))
+            sizes.append((batch * cache_bytes(decoder, DENSE, tokens), decoder.heads / decoder.kv_heads))
+        cached, heads_per_kv_head = np.array(sizes).T
+        yield self._repeated(attending, lambda device: kernels.cached_attention(device, cached, heads_per_kv_head))
+        # Reading and writing the keys moves as many bytes as keys and values hold.
+        yield self._repeated(
+            appending, lambda device: kernels.concatenate(device, cached) + kernels.passes(device, 0, 1)
+        )
+
+    def _transposed(self) -> Probe:
+        """What a stock encoder block does twice to a residual stream that is laid out channel by channel."""
+
+        def copy_and_add(stream: Tensor) -> Tensor:
+            return stream + stream.contiguous()
+
+        shapes = [(count, tower.hidden, side**2) for tower in self.sizes.towers for count, side in self.sizes.images]
+        calls = [partial(copy_and_add, self.random(*shape).mT) for shape in shapes]
+        moved = 10.0 * np.prod(shapes, axis=1)
+        return self._repeated(
+            calls, lambda device: kernels.passes(device, moved, 2) + kernels.transposition(device, moved)
+        )
 
     def _language_model(self, decoder: Decoder) -> Probe:
         """Prefill at each length, and one token alone, which is what a decoding step costs before its cache grows."""
@@ -143,7 +179,9 @@ class Bench:
                 patch_size=PATCH,
                 vision_use_head=False,
             )
-            runs.append(partial(self._built(AutoModel, config), self.random(count, 3, side * PATCH, side * PATCH)))
+            # With channels last, the residual stream is not transposed. `_transposed` times what that would add.
+            pixels = self.random(count, side * PATCH, side * PATCH, 3).permute(0, 3, 1, 2)
+            runs.append(partial(self._built(AutoModel, config), pixels))
             requests.append(Request((), 0, (side**2,) * count))
 
         def predict_ms(device: Device) -> Amount:

@@ -19,6 +19,12 @@ def test_whole_models_left_out_of_the_fit_are_predicted(shared_data):
     assert np.median(np.abs(cost_accuracy.whole_model_errors(shared_data))) <= 0.15
 
 
+def test_decoding_left_out_of_the_fit_is_predicted_where_the_cache_is_the_limit():
+    rows = cost_accuracy.decode_errors().query("not fitted and batch >= 8 and model.str.contains('13b')")
+    assert len(rows) == 5
+    assert rows.error.abs().max() <= 0.10
+
+
 def test_the_shipped_numbers_are_what_the_fit_gives(shared_data):
     shipped = find_device("a100-80gb")
     device = fit_devices.fit_gemm(shipped, gpu_measurements.read(shared_data, "gemm", shipped.name))

@@ -22,8 +22,8 @@ CPU = replace(
     float32_tflops=0.2,
     bandwidth_gbs=30,
     matmul=MatmulFit(60, 1.0, 0.55, 1.3, 0, 0.8),
-    attention=AttentionFit(90, 0.4, 80, 0, 5),
-    eager=EagerFit(11, 1.5, 1.1, 0, 0.4),
+    attention=AttentionFit(90, 0.4, 80, 0, 5, 0.3),
+    eager=EagerFit(11, 1.5, 1.1, 0, 0.4, 12, 6),
 )
 
 
@@ -43,7 +43,9 @@ def test_the_probes_determine_the_cost_of_a_far_larger_model(truth):
 
 
 def test_calibrate_saves_a_device_that_cost_accepts(monkeypatch):
-    small = probes.Sizes((Decoder(1, 64, 96, 2, 1, 32, 99),), (8, 40), (Tower(1, 32, 64, 2, 768, ()),), ((1, 2),), 1)
+    small = probes.Sizes(
+        (Decoder(1, 64, 96, 2, 1, 32, 99),), (8, 40), (Tower(1, 32, 64, 2, 768, ()),), ((1, 2),), ((2, 9),), 1
+    )
     for kind in probes.SIZES:
         monkeypatch.setitem(probes.SIZES, kind, small)
     monkeypatch.setattr(calibrate, "_COPY_BYTES", 2**20)
