@@ -53,23 +53,7 @@ def predict(
     statistic: str = "mean",
 ) -> CostColumns:
     """The numeric fields of `Cost`, each with one value for each setting, as a statistic over `requests`."""
-    statistic = one_of("statistic", statistic, STATISTICS)
-    _check(requests, settings, deployment)
-    sweep = Sweep(shape, settings, deployment, max(request.tokens for request in requests))
-    # The 95th percentile is the least of the `tail` largest values, so only those need to be held.
-    tail = len(requests) - _p95_index(len(requests))
-    mean, peak_gb, largest = np.zeros(1), np.zeros(1), []
-    # In this order, requests with the same frames follow each other and share one schedule.
-    for request, repeats in sorted(Counter(requests).items(), key=lambda pair: pair[0].frames):
-        columns = sweep.cost(request)
-        values = np.stack(list(columns.values()))  # [figures, settings]
-        mean, peak_gb = mean + values * (repeats / len(requests)), np.maximum(peak_gb, columns["memory_gb"])
-        if statistic == "p95":
-            largest += [values] * min(repeats, tail)
-            if len(largest) > 3 * tail:
-                largest = list(np.partition(largest, -tail, axis=0)[-tail:])
-    summary = mean if statistic == "mean" else np.partition(largest, -tail, axis=0)[-tail]
-    return {key: peak_gb if key == "memory_gb" else summary[row] for row, key in enumerate(columns)}
+    return _summarise(_sweep(shape, requests, settings, deployment), requests, statistic)
 
 
 def cost_of(
@@ -85,8 +69,9 @@ def costs_of(
     deployment: Deployment,
     statistic: str = "mean",
 ) -> list[Cost]:
-    columns, typical = predict(shape, requests, settings, deployment, statistic), typical_request(requests, statistic)
-    visual = Sweep(shape, settings, deployment).visual_tokens(typical.frames)
+    sweep = _sweep(shape, requests, settings, deployment)
+    columns = _summarise(sweep, requests, statistic)
+    visual = sweep.visual_tokens(typical_request(requests, statistic).frames)
     return [
         Cost(tuple(counts), **{key: float(each[row]) for key, each in columns.items()})
         for row, counts in enumerate(visual.T.tolist())
@@ -120,7 +105,7 @@ def typical_request(requests: Sequence[Request], statistic: str = "mean") -> Req
 def bounds_of(shape: ModelShape, request: Request, setting: Setting, deployment: Deployment) -> dict[str, str]:
     """What limits each part that runs: arithmetic, memory, kernel launches or host overhead."""
     device, decoder = deployment.device, shape.decoder
-    tally = Sweep(shape, [setting], deployment, request.tokens).tally(request)
+    tally = _sweep(shape, [request], [setting], deployment).tally(request)
     visual = tally.visual[:, 0].tolist()
     prefill = decode = llm.head(shape, deployment)
     for kind, count in zip(decoder.kinds(), visual, strict=True):
@@ -128,13 +113,41 @@ def bounds_of(shape: ModelShape, request: Request, setting: Setting, deployment:
         prefill += llm.prefill_layer(shape, kind, tokens, deployment)
         decode += llm.decode_layer(shape, kind, tokens, deployment)
     parts = {
-        "vision_ms": (tally.vision, deployment.eager),
-        "merge_ms": (tally.merging, True),
+        "vision_ms": (tally.vision.take(0), deployment.eager),
+        "merge_ms": (tally.merging.take(0), True),
         "rank_ms": (setting.ranking(decoder, visual, request.text_tokens, deployment), True),
         "llm_ms": (prefill, deployment.eager),
         "decode_ms_per_token": (decode, deployment.eager),
     }
     return {key: work.bound(device, eager) for key, (work, eager) in parts.items() if work.calls}
+
+
+def _sweep(
+    shape: ModelShape, requests: Sequence[Request], settings: Sequence[Setting], deployment: Deployment
+) -> Sweep:
+    _check(requests, settings, deployment)
+    return Sweep(shape, settings, deployment, max(request.tokens for request in requests))
+
+
+def _summarise(sweep: Sweep, requests: Sequence[Request], statistic: str) -> CostColumns:
+    statistic = one_of("statistic", statistic, STATISTICS)
+    # The 95th percentile is the least of the `tail` largest values, so only those need to be held.
+    tail = len(requests) - _p95_index(len(requests))
+    sums: CostColumns = {}
+    peak_gb, largest = np.zeros(1), []
+    # In this order, requests with the same media follow each other and share one schedule and one encoding.
+    for request, repeats in sorted(Counter(requests).items(), key=lambda pair: (pair[0].frames, pair[0].grids)):
+        columns = sweep.cost(request)
+        peak_gb = np.maximum(peak_gb, columns.pop("memory_gb"))
+        if statistic == "mean":
+            sums = {key: sums.get(key, 0) + values * (repeats / len(requests)) for key, values in columns.items()}
+        else:
+            largest += [np.stack(list(columns.values()))] * min(repeats, tail)  # each is [figures, settings]
+            if len(largest) > 3 * tail:
+                largest = list(np.partition(largest, -tail, axis=0)[-tail:])
+    if statistic == "mean":
+        return sums | {"memory_gb": peak_gb}
+    return dict(zip(columns, np.partition(largest, -tail, axis=0)[-tail], strict=True)) | {"memory_gb": peak_gb}
 
 
 def _p95_index(count: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ class Work:
     calls: Amount = 0.0
 
     def __add__(self, other: "Work") -> "Work":
-        return Work(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return Work(*map(add, vars(self).values(), vars(other).values()))
 
     def __mul__(self, times: Amount) -> "Work":
         return Work(*(value * times for value in vars(self).values()))

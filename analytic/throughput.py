@@ -37,7 +37,12 @@ def throughputs_of(
     statistic: str = "mean",
 ) -> list[Throughput]:
     rates = 1e3 * deployment.batch_size / predict(shape, requests, settings, deployment, statistic)["request_ms"]
-    batches, largest_rates = _largest_batches(shape, requests, settings, deployment, statistic)
+    # The longest request nearly always decides the largest batch, and it is quicker to cost than all of them.
+    longest = [max(requests, key=lambda request: request.tokens)]
+    limits = np.full(len(settings), MAX_BATCH_SIZE)
+    batches, largest_rates = _largest_batches(shape, longest, settings, deployment, statistic, limits)
+    if len(requests) > 1:
+        batches, largest_rates = _largest_batches(shape, requests, settings, deployment, statistic, batches)
     price = deployment.price_per_hour
     return [
         Throughput(rate, batch, largest_rate, _cost_per_1k(price, rate), _cost_per_1k(price, largest_rate))
@@ -46,17 +51,22 @@ def throughputs_of(
 
 
 def _largest_batches(
-    shape: ModelShape, requests: Sequence[Request], settings: Sequence[Setting], deployment: Deployment, statistic: str
+    shape: ModelShape,
+    requests: Sequence[Request],
+    settings: Sequence[Setting],
+    deployment: Deployment,
+    statistic: str,
+    limits: NDArray[np.int64],
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """Each setting's largest batch, and its requests a second there.
+    """Each setting's largest batch up to its limit, and its requests a second there.
 
     A request's share of the memory never shrinks with a smaller batch. So a batch that does not fit gives an upper
     bound on the one that does, and the search steps down from bound to bound.
     """
     capacity_gb = deployment.device.memory_gb
     fixed_gb = (memory.weight_bytes(shape, deployment) + memory.RUNTIME_BYTES) / 1e9
-    batches, rates = np.full(len(settings), MAX_BATCH_SIZE), np.zeros(len(settings))
-    unsettled = np.ones(len(settings), bool)
+    batches, rates = limits.copy(), np.zeros(len(settings))
+    unsettled = batches > 0
     while unsettled.any():
         batch = int(batches[unsettled].max())
         rows = np.flatnonzero(unsettled & (batches == batch))
