@@ -16,14 +16,23 @@ from analytic.cost import STATISTICS, Deployment, bounds_of, cost_of, least_cost
 from analytic.device_files import saved_files
 from analytic.errors import InputError
 from analytic.presets import DEFAULT_PRESET
+from analytic.request import Request
+from analytic.shapes import ModelShape
+from analytic.throughput import throughputs_of
 
 FrameTokens = Annotated[
     int | None,
-    Option(min=1, help="Cost frames of this many tokens, with no encoder.", rich_help_panel=options.WORKLOAD),
+    Option(
+        min=1,
+        help="Take each frame to be this many tokens, and leave the vision encoder out.",
+        rich_help_panel=options.WORKLOAD,
+    ),
 ]
 Measure = Annotated[
     bool,
-    Option("--measure", help="Also run the model here, and show measured times.", rich_help_panel=options.OUTPUT),
+    Option(
+        "--measure", help="Also load the weights and time the model on this machine.", rich_help_panel=options.OUTPUT
+    ),
 ]
 
 
@@ -35,16 +44,26 @@ def cost(
     text_tokens: options.TextTokens = None,
     frame_tokens: FrameTokens = None,
     setting: options.SettingFlags,
-    where: options.ServingFlags,
+    by_device: options.ServingFlagsByDevice,
     reading: options.ReadingFlags,
     measure: Measure = False,
     as_json: options.Json = False,
 ) -> None:
-    """Predict one setting's FLOPs, time and memory. Needs no weights."""
+    """Predict the time, throughput and memory of one setting. Needs no weights and no GPU.
+
+    A setting is a way of reducing visual tokens: see the flags under Setting.
+    It is shown beside the unreduced model on the same request.
+    Without --model, the model is LLaVA-OneVision-7B on 32 video frames.
+
+    This says nothing about accuracy. Use `aim-tune eval` for that.
+    """
+    if measure and len(by_device) > 1:
+        raise InputError("--measure times this machine, so give it at most one --device.")
     if measure and LOCAL in saved_files():
-        where.setdefault("device", LOCAL)
-    config, serving = AimConfig(**setting), Serving(**where)
-    deployment, name = serving.deployment(), DEFAULT_PRESET if model is None else model
+        by_device[0].setdefault("device", LOCAL)
+    config, servings = AimConfig(**setting), [Serving(**flags) for flags in by_device]
+    deployments, statistic = [serving.deployment() for serving in servings], servings[0].statistic
+    name = DEFAULT_PRESET if model is None else model
     files, items = read_model(name), options.slice_from(data, sample, reading)
     if items is None:
         workload = from_flags(files, config, text_tokens, frame_tokens)
@@ -52,27 +71,35 @@ def cost(
         raise InputError("--frame-tokens stands in for real media, so it cannot go with --data.")
     else:
         workload = from_slice(files, config, text_tokens, items)
-    report = {"model": name, **_predictions(files, workload, config, deployment, serving.statistic)}
-    report["measured"] = _measurements(files, workload, config, deployment, serving.statistic) if measure else None
-    if measure and not deployment.device.basis.startswith("calibrated"):
-        report["notes"].append(
-            f"The predictions are for {deployment.device.name}. To predict for this machine, run `aim-tune calibrate`."
-        )
+    reports = []
+    for deployment in deployments:
+        report = {"model": name, **_predictions(files, workload, config, deployment, statistic)}
+        report["measured"] = _measurements(files, workload, config, deployment, statistic) if measure else None
+        if measure and not deployment.device.basis.startswith("calibrated"):
+            report["notes"].append(
+                f"The predictions are for {deployment.device.name}. "
+                "To predict for this machine, run `aim-tune calibrate`."
+            )
+        reports.append(report)
     if as_json:
-        print(json.dumps(report))
+        print(json.dumps(reports[0] if len(reports) == 1 else {"devices": reports}))
     else:
         from aim_tune.cli.cost_table import print_cost
 
-        print_cost(report)
+        print_cost(reports)
 
 
 def _predictions(
     files: ModelFiles, workload: Workload, config: AimConfig, deployment: Deployment, statistic: str
 ) -> dict[str, Any]:
     shape, requests, device = files.shape, workload.requests, deployment.device
-    baseline = asdict(cost_of(shape, requests, AimConfig(), deployment, statistic))
-    costs = {each: asdict(cost_of(shape, requests, config, deployment, each)) for each in STATISTICS}
-    memory_gb = costs[statistic]["memory_gb"]
+    baseline = _figures(shape, requests, AimConfig(), deployment, statistic)
+    figures = {each: _figures(shape, requests, config, deployment, each) for each in STATISTICS}
+    notes = list(workload.notes)
+    if not figures[statistic]["fits_memory"]:
+        notes.append(_does_not_fit("This", figures[statistic], deployment) + _ways_to_fit(figures[statistic]))
+    if config.reduces and not baseline["fits_memory"]:
+        notes.append(_does_not_fit("The unreduced model", baseline, deployment) + "So no gain over it is given.")
     return {
         "evidence": "predicted",
         "config": config.to_dict(),
@@ -87,25 +114,40 @@ def _predictions(
             "device_memory_gb": device.memory_gb,
             "weight_bits": min(deployment.weight_bits, shape.weight_bits),
         },
-        **costs[statistic],
-        "fits_memory": memory_gb <= device.memory_gb,
+        **figures[statistic],
         "bounds": bounds_of(shape, typical_request(requests, statistic), config, deployment),
-        **costs,
+        **figures,
         "baseline": baseline,
         "least": least_cost(shape, requests, deployment, statistic),
-        "notes": [*workload.notes, *_cautions(files, workload, config, deployment, memory_gb)],
+        "notes": notes + _cautions(files, workload, config, deployment),
     }
 
 
-def _cautions(
-    files: ModelFiles, workload: Workload, config: AimConfig, deployment: Deployment, memory_gb: float
-) -> list[str]:
-    shape, device, notes = files.shape, deployment.device, []
-    if memory_gb > device.memory_gb:
-        notes.append(
-            f"This does not fit: it needs {memory_gb:.1f} GB, and {device.name} has {device.memory_gb:g}. "
-            "Lower --batch-size, --weight-bits, --frames or --image-size, or choose a larger device."
-        )
+def _figures(
+    shape: ModelShape, requests: list[Request], config: AimConfig, deployment: Deployment, statistic: str
+) -> dict[str, Any]:
+    predicted = cost_of(shape, requests, config, deployment, statistic)
+    (throughput,) = throughputs_of(shape, requests, [config], deployment, statistic)
+    fits_memory = predicted.memory_gb <= deployment.device.memory_gb
+    return {**asdict(predicted), **asdict(throughput), "fits_memory": fits_memory}
+
+
+def _does_not_fit(subject: str, figures: dict[str, Any], deployment: Deployment) -> str:
+    device = deployment.device
+    return (
+        f"{subject} does not fit: a batch of {deployment.batch_size} needs {figures['memory_gb']:.1f} GB, "
+        f"and {device.name} has {device.memory_gb:g}. "
+    )
+
+
+def _ways_to_fit(figures: dict[str, Any]) -> str:
+    if largest_batch := figures["largest_batch"]:
+        return f"Lower --batch-size to {largest_batch}, or choose a larger device."
+    return "Lower --weight-bits, --frames or --image-size, or choose a larger device."
+
+
+def _cautions(files: ModelFiles, workload: Workload, config: AimConfig, deployment: Deployment) -> list[str]:
+    shape, notes = files.shape, []
     longest = max(request.tokens for request in workload.requests)
     if (context := shape.decoder.context_tokens) and longest > context:
         notes.append(f"Before merging, a prompt has {longest:,} tokens, past the model's context of {context:,}.")

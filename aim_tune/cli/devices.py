@@ -20,7 +20,10 @@ LOCAL = "local"
 
 
 def devices(as_json: options.Json = False) -> None:
-    """List the devices that --device accepts."""
+    """List the devices that --device accepts, with their speed and memory.
+
+    These are the built-in GPUs, and any machine saved by `aim-tune calibrate`.
+    """
     known = known_devices()
     if as_json:
         print(json.dumps({"devices": [asdict(device) for device in known]}))
@@ -32,18 +35,29 @@ def devices(as_json: options.Json = False) -> None:
     table.columns[-1].justify, table.columns[-1].no_wrap = "left", False
     console.print(table)
     console.print(
-        "\nLimits are published (dense 16-bit), or measured for a calibrated device. To add a device, run "
-        "`aim-tune calibrate` on it, or give --device a .toml file with peak_tflops, bandwidth_gbs and memory_gb."
+        "\nTFLOPS (16-bit, without sparsity), memory bandwidth and memory are published figures, or measured ones for "
+        "a calibrated device.\nEfficiency is how close real work comes to them. A GPU without measurements borrows it "
+        "from a similar one.\nTo add a device, run `aim-tune calibrate` on it, or give --device a .toml file with "
+        "peak_tflops, bandwidth_gbs and memory_gb."
     )
 
 
 def calibrate(
-    name: Annotated[str, Option(help="The name that --device will accept.")] = LOCAL,
-    seconds: Annotated[float, Option(min=1, max=3600, help="How long to time for.")] = 40,
-    out: Annotated[Path | None, Option(help="Write this .json file instead, to use on another machine.")] = None,
+    name: Annotated[str, Option(help="Save it under this name, which --device will then accept.")] = LOCAL,
+    seconds: Annotated[
+        float, Option(min=1, max=3600, help="How long to time for. Longer is steadier on a noisy machine.")
+    ] = 40,
+    out: Annotated[
+        Path | None, Option(help="Save to this .json file instead. --device takes it on any machine.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Measure this machine's GPU, or else its CPU, and save it as a device. Keep the machine idle meanwhile."""
+    """Time this machine, so that predictions can be made for it.
+
+    It measures the GPU, or the CPU if there is none, and needs no download.
+    Keep the machine idle while it runs, which is about a minute.
+    Afterwards, give --device local to `aim-tune cost` or to a search.
+    """
     if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name.lower().endswith((".json", ".toml")):
         raise InputError(f"--name must be up to 64 letters, digits, dots and dashes, such as my-l4; not {name!r}.")
     if built_in_name(name):

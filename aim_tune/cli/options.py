@@ -96,10 +96,12 @@ SearchFlags = Annotated[Given, FlagGroup(library.Search.parameters(), "Search")]
 
 Model = Annotated[
     str | None,
-    Option(help=f"Hub id, folder, or the preset {' or '.join(PRESETS)}.", rich_help_panel=WORKLOAD),
+    Option(help=f"A Hugging Face Hub id, a folder, or the built-in {' or '.join(PRESETS)}.", rich_help_panel=WORKLOAD),
 ]
 Data = Annotated[str | None, Option(help="A file or folder of validation items.", rich_help_panel=WORKLOAD)]
-TextTokens = Annotated[int | None, Option(min=1, help="Text tokens in a request to cost.", rich_help_panel=WORKLOAD)]
+TextTokens = Annotated[
+    int | None, Option(min=1, help="Take each prompt to have this many text tokens.", rich_help_panel=WORKLOAD)
+]
 Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 Images = Annotated[bool, Option(help="Put small copies of your images in report.html.", rich_help_panel=OUTPUT)]
 Out = Annotated[Path | None, Option(help="Where to write.", rich_help_panel=OUTPUT)]

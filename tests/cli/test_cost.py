@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -38,6 +39,45 @@ def test_a_plan_that_does_not_fit_says_so():
     assert not cost("--device", "t4")["fits_memory"]
     assert "does not fit" in run("cost", "--device", "t4")
     assert cost("--device", "t4", "--weight-bits", 4)["fits_memory"]
+
+
+def row_of(table, label):
+    (line,) = (line for line in table.splitlines() if line.startswith(label))
+    return line.removeprefix(label).split()
+
+
+def test_throughput_and_its_price_are_reported():
+    flags = ["--ratio", 0.25, "--batch-size", 4, "--price-per-hour", 1.8]
+    report, table = cost(*flags), run("cost", *flags)
+    for figures in (report, report["baseline"]):
+        assert figures["requests_per_second"] == pytest.approx(4000 / figures["request_ms"])
+        assert figures["cost_per_1k_requests"] == pytest.approx(0.5 / figures["requests_per_second"])
+    at_largest = cost("--ratio", 0.25, "--batch-size", report["largest_batch"])
+    assert at_largest["fits_memory"] and at_largest["cost_per_1k_requests"] is None
+    assert at_largest["requests_per_second"] == pytest.approx(report["largest_batch_requests_per_second"])
+    gain = f"{report['baseline']['request_ms'] / report['request_ms']:.1f}×"
+    assert row_of(table, "Requests a second")[2] == row_of(table, "Cost of 1,000 requests")[2] == gain
+    assert "Cost of" not in run("cost")
+
+
+def test_several_devices_are_each_costed_at_their_own_price():
+    l4, h100 = ["--device", "l4", "--price-per-hour", 0.8], ["--device", "h100", "--price-per-hour", 3]
+    reports = cost("--ratio", 0.25, *l4, *h100)["devices"]
+    assert reports == [cost("--ratio", 0.25, *l4), cost("--ratio", 0.25, *h100)]
+    table = run("cost", "--ratio", 0.25, *l4, *h100)
+    assert row_of(table, "Predicted") == ["l4", "h100"]
+    gains = [f"{each['baseline']['request_ms'] / each['request_ms']:.1f}×" for each in reports]
+    assert row_of(table, "Gain on the whole request") == gains
+
+
+def test_no_gain_is_given_over_an_unreduced_batch_that_does_not_fit():
+    batch = cost()["largest_batch"] + 1
+    flags = ["--ratio", 0.25, "--batch-size", batch, "--device", "a100"]
+    report, table = cost(*flags), run("cost", *flags)
+    assert report["fits_memory"] and not report["baseline"]["fits_memory"]
+    assert f"The unreduced model does not fit: a batch of {batch}" in table
+    assert not re.search(r"\d×", table)
+    assert row_of(run("cost", *flags, "--device", "h200"), "Gain on the whole request")[0] == "-"
 
 
 def test_a_slice_is_costed_by_its_mean_or_its_p95(tmp_path):
@@ -83,6 +123,9 @@ def test_a_users_text_is_not_read_as_markup(tmp_path):
         ("cost --statistic median", "one of mean, p95"),
         ("cost --frames 99999", "over the limit"),
         ("cost --measure --target vllm", "Leave out --target"),
+        ("cost --measure --device l4 --device t4", "at most one --device"),
+        ("cost --device l4 --device t4 --price-per-hour 1", "for each --device"),
+        ("cost --price-per-hour inf", "--price-per-hour must be"),
         ("calibrate --name A100", "built-in"),
         ("calibrate --name ../up", "--name must be"),
         ("calibrate --out device.txt", ".json file"),
