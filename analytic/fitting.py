@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import least_squares
 
-from analytic.hardware import Device
-
+Fitted = TypeVar("Fitted")
+"""A device, or a dataclass that holds one."""
 Ranges = dict[str, tuple[float, float, float]]
 """For a field such as `matmul.knee`: its lowest, starting and highest value."""
 
@@ -42,24 +43,32 @@ PRIOR_WEIGHT = 0.003
 """Just enough to hold a number at its start when the measurements say nothing about it."""
 
 
-def fit(device: Device, ranges: Ranges, predict_ms: Callable[[Device], ArrayLike], measured_ms: ArrayLike) -> Device:
-    """`device`, with the fields in `ranges` chosen to minimise the relative error of `predict_ms`."""
+def fit(
+    unfitted: Fitted,
+    ranges: Ranges,
+    predict_ms: Callable[[Fitted], ArrayLike],
+    measured_ms: ArrayLike,
+    weights: ArrayLike = 1,
+) -> Fitted:
+    """`unfitted`, with the fields in `ranges` chosen to minimise the relative error of `predict_ms`."""
     lowest, start, highest = np.array(list(ranges.values()), float).T
 
+    def with_values(values: list[float]) -> Fitted:
+        trial = unfitted
+        for path, value in zip(ranges, values, strict=True):
+            trial = _with(trial, path, value)
+        return trial
+
     def residuals(values: np.ndarray) -> np.ndarray:
-        errors = np.log(np.asarray(predict_ms(_with(device, ranges, values))) / np.asarray(measured_ms))
-        return np.concatenate([errors, PRIOR_WEIGHT * (values / start - 1)])
+        errors = np.log(np.asarray(predict_ms(with_values(values.tolist()))) / np.asarray(measured_ms))
+        return np.concatenate([errors * np.asarray(weights), PRIOR_WEIGHT * (values / start - 1)])
 
     best = least_squares(
         residuals, start, bounds=(lowest, highest), x_scale=start, loss="soft_l1", f_scale=OUTLIER_ERROR, ftol=1e-5
     )
-    return _with(device, ranges, np.array([float(f"{value:.3g}") for value in best.x.round(4)]))
+    return with_values([float(f"{value:.3g}") for value in best.x.round(4)])
 
 
-def _with(device: Device, ranges: Ranges, values: np.ndarray) -> Device:
-    for path, value in zip(ranges, values.tolist(), strict=True):
-        group, _, field = path.rpartition(".")
-        device = replace(
-            device, **{group: replace(getattr(device, group), **{field: value})} if group else {field: value}
-        )
-    return device
+def _with(fields: Any, path: str, value: float) -> Any:
+    name, _, inner_path = path.partition(".")
+    return replace(fields, **{name: _with(getattr(fields, name), inner_path, value) if inner_path else value})

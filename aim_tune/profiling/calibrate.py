@@ -1,7 +1,7 @@
 """Measure this machine, and fit a device to the measurements."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -21,6 +21,15 @@ _PEAK_SIDE = {"cpu": 1024, "gpu": 4096}
 _PEAK_SECONDS = 1
 
 
+@dataclass(frozen=True)
+class _Timed:
+    """A device under the stopwatch."""
+
+    device: Device
+    start_us: float = 0.0
+    """What each timed run pays once, for cold caches and for waiting on the device. Kernels inside a model do not."""
+
+
 def calibrate(name: str, seconds: float, progress: Callable[[float], None]) -> tuple[Device, float]:
     """A device that stands for the one that evaluation runs on, and the median error of its fit to the timings."""
     place, dtype = best_device(), DTYPES[choose_dtype(None)]
@@ -28,8 +37,7 @@ def calibrate(name: str, seconds: float, progress: Callable[[float], None]) -> t
         bench = Bench(place, dtype, SIZES["cpu" if place.type == "cpu" else "gpu"])
         device, probes = measure_limits(name, bench), list(bench.probes())
         measured_ms = median_ms([run for probe in probes for run in probe.runs], place, seconds, progress)
-    device = fit_probes(device, probes, measured_ms)
-    return device, float(np.median(np.abs(_predict_ms(probes, device) / measured_ms - 1)))
+    return fit_probes(device, probes, measured_ms)
 
 
 def measure_limits(name: str, bench: Bench) -> Device:
@@ -57,7 +65,8 @@ def measure_limits(name: str, bench: Bench) -> Device:
     )
 
 
-def fit_probes(device: Device, probes: Sequence[Probe], measured_ms: NDArray[np.float64]) -> Device:
+def fit_probes(device: Device, probes: Sequence[Probe], measured_ms: NDArray[np.float64]) -> tuple[Device, float]:
+    """The fitted device, and the median error of the fit."""
     # The limits were measured, so a share of them may well pass 1.
     ranges: Ranges = MATMUL | ATTENTION | EAGER
     ranges |= {"matmul.peak_share": (0.05, 0.9, 3), "matmul.bandwidth_share": (0.02, 0.8, 3)}
@@ -72,8 +81,11 @@ def fit_probes(device: Device, probes: Sequence[Probe], measured_ms: NDArray[np.
         del ranges["matmul.wave_share"], ranges["attention.tail"]
         ranges["eager.exp_ns"] = (0, 0.3, 50)
         ranges["attention.cached_ns"] = (0, 0.3, 50)
-    return fit(device, ranges, partial(_predict_ms, probes), measured_ms)
+    ranges = {f"device.{path}": bounds for path, bounds in ranges.items()} | {"start_us": (0, 30, 1000)}
+    weights = [probe.weight for probe in probes for _ in probe.runs]
+    timed = fit(_Timed(device), ranges, partial(_predict_ms, probes), measured_ms, weights)
+    return timed.device, float(np.median(np.abs(_predict_ms(probes, timed) / measured_ms - 1)))
 
 
-def _predict_ms(probes: Sequence[Probe], device: Device) -> NDArray[np.float64]:
-    return np.concatenate([probe.predict_ms(device) for probe in probes])
+def _predict_ms(probes: Sequence[Probe], timed: _Timed) -> NDArray[np.float64]:
+    return np.concatenate([probe.predict_ms(timed.device) for probe in probes]) + timed.start_us / 1e3

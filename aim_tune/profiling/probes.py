@@ -26,6 +26,8 @@ from analytic.steps.prune import score
 
 DENSE = LayerKind("full", False)
 PATCH = 16
+MODEL_WEIGHT = 3
+"""Whole models are what is to be predicted, and there are fewer runs of them than of single kernels."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ SIZES = {
         decoders=(Decoder(20, 512, 1408, 8, 2, 64, 16000), Decoder(3, 1280, 3456, 10, 5, 128, 16000)),
         tokens=(24, 72, 200, 520, 1100),
         towers=(_tower(2, 640, 10), _tower(1, 1152, 16)),
-        images=((1, 18), (1, 30), (3, 27)),
+        images=((1, 18), (1, 32), (3, 27)),
         caches=((1, 300), (1, 1500), (6, 1100)),
         repeats=1,
     ),
@@ -73,6 +75,8 @@ class Probe:
     runs: Sequence[Call]
     predict_ms: Callable[[Device], Amount]
     """One time for each run."""
+    weight: float = 1
+    """How much an error in one of these runs counts in the fit."""
 
 
 @dataclass(frozen=True)
@@ -165,7 +169,7 @@ class Bench:
             layer_ms = llm.prefill_layer(shape, DENSE, tokens, deployment).elapsed_ms(device, eager=True)
             return decoder.layers * layer_ms + llm.head(shape, deployment).elapsed_ms(device, eager=True)
 
-        return Probe([partial(model, prompt, logits_to_keep=1) for prompt in prompts], predict_ms)
+        return Probe([partial(model, prompt, logits_to_keep=1) for prompt in prompts], predict_ms, MODEL_WEIGHT)
 
     def _encoder(self, tower: Tower) -> Probe:
         runs, requests = [], []
@@ -187,7 +191,7 @@ class Bench:
         def predict_ms(device: Device) -> Amount:
             return [vision.encode(tower, each, Deployment(device)).elapsed_ms(device, eager=True) for each in requests]
 
-        return Probe(runs, predict_ms)
+        return Probe(runs, predict_ms, MODEL_WEIGHT)
 
     def _ranking(self, decoder: Decoder) -> Probe:
         tokens = np.array(self.sizes.tokens[1:])

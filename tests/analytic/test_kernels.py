@@ -54,6 +54,19 @@ def test_a_window_and_causality_save_the_scores_that_they_mask():
     assert windowed / full == pytest.approx(4096 / 65536, rel=0.05)
 
 
+def test_appending_to_the_cache_is_limited_by_the_sms_or_by_memory():
+    device = find_device("a100-80gb")
+    plain_ms = kernels.passes(device, 1e9, 0).memory_ms
+
+    def concatenate_ms(gbs_per_sm):
+        return kernels.concatenate(
+            replace(device, eager=replace(device.eager, concat_gbs_per_sm=gbs_per_sm)), 1e9
+        ).memory_ms
+
+    assert concatenate_ms(2) == pytest.approx(1000 / (2 * 108))
+    assert concatenate_ms(1000) == concatenate_ms(None) == plain_ms
+
+
 def test_fitting_recovers_a_device_from_timings_with_outliers():
     truth, rng = find_device("h100"), np.random.default_rng(0)
     sizes = np.exp(rng.uniform(np.log(64), np.log(16384), (3, 400))).round()

@@ -29,17 +29,23 @@ CPU = replace(
 
 @pytest.mark.parametrize("truth", [CPU, find_device("h100"), find_device("l4")], ids=["cpu", "h100", "l4"])
 def test_the_probes_determine_the_cost_of_a_far_larger_model(truth):
-    """A simulated device is timed with 3% noise, and the fit starts from another device's numbers."""
+    """A simulated device is timed with 3% noise and a slow start, and the fit starts from another device's numbers."""
     suite = list(probes.Bench(torch.device("meta"), torch.bfloat16, probes.SIZES[truth.kind]).probes())
     exact_ms = np.concatenate([probe.predict_ms(truth) for probe in suite])
     assert len(exact_ms) == sum(len(probe.runs) for probe in suite)
     other = find_device("a100")
     start = replace(truth, matmul=other.matmul, attention=other.attention, eager=other.eager)
-    found = calibrate.fit_probes(start, suite, exact_ms * np.random.default_rng(0).normal(1, 0.03, len(exact_ms)))
+    found, _ = calibrate.fit_probes(
+        start, suite, (exact_ms + 0.06) * np.random.default_rng(0).normal(1, 0.03, len(exact_ms))
+    )
     preset, settings = PRESETS["llava-ov-7b"], [Setting(), Setting(0.25, 14, 22), Setting(0.02)]
     expected, got = (predict(preset.shape, [preset.request], settings, Deployment(each)) for each in (truth, found))
     for key in ("vision_ms", "prefill_ms", "decode_ms_per_token"):
         assert got[key] == pytest.approx(expected[key], rel=0.1)
+    expected, got = (
+        predict(preset.shape, [preset.request], settings, Deployment(each, batch_size=32)) for each in (truth, found)
+    )
+    assert got["decode_ms_per_token"] == pytest.approx(expected["decode_ms_per_token"], rel=0.1)
 
 
 def test_calibrate_saves_a_device_that_cost_accepts(monkeypatch):
