@@ -19,6 +19,12 @@ def test_whole_models_left_out_of_the_fit_are_predicted(shared_data):
     assert np.median(np.abs(cost_accuracy.whole_model_errors(shared_data))) <= 0.15
 
 
+def test_decoding_left_out_of_the_fit_is_predicted_where_the_cache_is_the_limit():
+    rows = cost_accuracy.decode_errors().query("not fitted and batch >= 8 and model.str.contains('13b')")
+    assert len(rows) == 5
+    assert rows.error.abs().max() <= 0.10
+
+
 def test_the_shipped_numbers_are_what_the_fit_gives(shared_data):
     shipped = find_device("a100-80gb")
     device = fit_devices.fit_gemm(shipped, gpu_measurements.read(shared_data, "gemm", shipped.name))
@@ -46,6 +52,19 @@ def test_a_window_and_causality_save_the_scores_that_they_mask():
     )
     assert causal / full == pytest.approx(1 / 2, rel=0.02)
     assert windowed / full == pytest.approx(4096 / 65536, rel=0.05)
+
+
+def test_appending_to_the_cache_is_limited_by_the_sms_or_by_memory():
+    device = find_device("a100-80gb")
+    plain_ms = kernels.passes(device, 1e9, 0).memory_ms
+
+    def concatenate_ms(gbs_per_sm):
+        return kernels.concatenate(
+            replace(device, eager=replace(device.eager, concat_gbs_per_sm=gbs_per_sm)), 1e9
+        ).memory_ms
+
+    assert concatenate_ms(2) == pytest.approx(1000 / (2 * 108))
+    assert concatenate_ms(1000) == concatenate_ms(None) == plain_ms
 
 
 def test_fitting_recovers_a_device_from_timings_with_outliers():
