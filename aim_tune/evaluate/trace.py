@@ -10,7 +10,7 @@ from aim_tune.evaluate.evaluator import Evaluator
 from aim_tune.evaluate.prefix_cache import PrefixCache
 from aim_tune.inputs import takes_video
 from aim_tune.results.holdout import TokenMap
-from aim_tune.runtime.tokens import Tokens, merge_frames
+from aim_tune.runtime.tokens import Tokens, token_survivors
 from analytic.families.family import Numbers
 from analytic.geometry import Visual, token_grids
 from analytic.tiling import AnyRes
@@ -64,9 +64,5 @@ def _survivors(watcher: _Watcher, columns: Numbers, config: AimConfig) -> Number
     into = np.arange(len(watcher.frames))
     for frame in np.unique(watcher.frames[columns]):
         members = np.flatnonzero(watcher.frames == frame)
-        embeds = watcher.embeds[members].float()
-        # Each token carries its own number as one-hot channels, so the means show what they were made of.
-        carried = torch.cat([embeds, torch.eye(len(members), device=embeds.device)], dim=1)
-        means, origin = merge_frames(carried[None], embeds.shape[1], config)
-        into[members] = members[origin[0, means[0, :, -len(members) :].argmax(dim=0)].cpu().numpy()]
+        into[members] = members[token_survivors(watcher.embeds[members][None], config)[0].cpu().numpy()]
     return into[columns]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from aim_tune.config import AimConfig
-from aim_tune.reduce.merge import merge
+from aim_tune.reduce.merge import merge, merged_into
 from aim_tune.reduce.prune import left_padded, take
 from aim_tune.reduce.ward import ward_merge
 from analytic.families.family import Numbers
@@ -57,6 +57,15 @@ def merge_frames(frames: Tensor, match_width: int, config: AimConfig) -> tuple[T
         merged = ward_merge(frames, keep, match_width)
         return merged.means, merged.origin
     return merge(frames, keep, match_width, config.weighted)
+
+
+def token_survivors(frames: Tensor, config: AimConfig) -> Tensor:
+    """For each token of [frames, tokens, width], the index of the token that `merge_frames` merges it into."""
+    keep = config.merged_count(frames.shape[1])
+    if config.merge == "ward":
+        merged = ward_merge(frames, keep)
+        return merged.origin.gather(1, merged.survivor)
+    return merged_into(frames, keep, config.weighted)
 
 
 def merge_prompt(
