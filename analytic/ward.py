@@ -14,7 +14,8 @@ PROMPT_PACE = 8
 """Before the LLM, a round removes one token in this many."""
 ENCODER_PACE = 4
 
-_FRAME_CALLS, _BLOCK_CALLS, _ROUND_CALLS = 10, 8, 29
+_FRAME_CALLS, _BLOCK_CALLS, _PLACING_CALLS = 10, 16, 10
+_MATCHING_CALLS, _UPDATE_CALLS, _GRAM_CALLS, _SUMS_CALLS = 16, 4, 3, 4
 
 
 class Blocks(NamedTuple):
@@ -56,6 +57,8 @@ def ward_work(
     """Merge `frames` frames of `tokens` × `width` values, in `chunks` calls."""
     flops, moved, calls = 0, width * (10 * tokens + 18 * keep), _FRAME_CALLS
     for number, count, kept in ward_blocks(tokens, keep):
+        if tokens > BLOCK_TOKENS:
+            calls += _PLACING_CALLS
         rounds = ward_rounds(count, kept, pace) if count <= BLOCK_TOKENS else []
         if not rounds:
             continue
@@ -66,8 +69,17 @@ def ward_work(
             products, updated = pairs, 16 * match_width * sum(left for _, left in rounds[:-1])
         flops += number * 2 * products * match_width
         moved += number * (20 * count * match_width + 4 * products + 48 * pairs + updated)
-        calls += _BLOCK_CALLS + _ROUND_CALLS * len(rounds)
+        calls += _block_calls(rounds)
     return float32_matmul(device, 1.0 * frames * flops, 0, 0) + passes(device, 1.0 * frames * moved, calls * chunks)
+
+
+def _block_calls(rounds: list[tuple[int, int]]) -> int:
+    """Every round matches, and all but the last then update the sizes and products."""
+    updates = len(rounds) - 1
+    calls = _BLOCK_CALLS + _MATCHING_CALLS * len(rounds) + _UPDATE_CALLS * updates + updates.bit_length()
+    if shares_gram(rounds):
+        return calls + _GRAM_CALLS * updates
+    return calls + _SUMS_CALLS * updates + 2
 
 
 def ward_bytes(tokens: int, width: int, gram: bool = True) -> float:

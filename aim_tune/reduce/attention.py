@@ -69,20 +69,30 @@ class LayerAttention:
         batch, heads, stop, head_dim = self.queries.shape
         if isinstance(rows, slice):
             start, stop = rows.start, rows.stop
-            queries, index = self.queries[:, :, rows], torch.arange(start, stop, device=self.queries.device)[None]
+            queries, index = self.queries[:, :, rows], self.indices[None, rows]
         else:
-            start, queries, index = 0, self.queries.take_along_dim(rows[:, None, :, None], 2), rows
+            start, index = 0, rows
+            queries = self.queries.gather(2, rows[:, None, :, None].expand(-1, heads, -1, head_dim))
         past = self.visibility.past
+        keys = self._float_keys[..., : past + stop]
         # Folding each KV head's group of query heads into the rows saves repeating the keys.
-        grouped = (queries.float() * (self.scale / temperature)).reshape(batch, self.keys.shape[1], -1, head_dim)
-        logits = (grouped @ self._float_keys[..., : past + stop]).view(batch, heads, -1, past + stop)
+        grouped = queries.to(torch.float32, memory_format=torch.contiguous_format).reshape(len(keys), -1, head_dim)
+        # With beta=0 nothing is added, and the product is scaled as it is made.
+        products = torch.baddbmm(keys.new_empty(()), grouped, keys, beta=0, alpha=self.scale / temperature)
+        logits = products.view(batch, heads, -1, past + stop)
         if self.visibility.is_causal:
-            later = torch.arange(start, stop, device=index.device) > index[:, None, :, None]
+            later = self.indices[start:stop] > index[:, None, :, None]
             logits[..., past + start :].masked_fill_(later, -torch.inf)
         else:
             logits.masked_fill_(~self.visibility.of(index, stop)[:, None], -torch.inf)
         return logits.softmax(dim=-1)[..., past:]
 
     @cached_property
+    def indices(self) -> Tensor:
+        """[tokens]: 0, 1, 2 and so on."""
+        return torch.arange(self.queries.shape[2], device=self.queries.device)
+
+    @cached_property
     def _float_keys(self) -> Tensor:
-        return self.keys.mT.to(torch.float32, memory_format=torch.contiguous_format)
+        """[batch × kv_heads, head_dim, past + tokens]"""
+        return self.keys.mT.to(torch.float32, memory_format=torch.contiguous_format).flatten(0, 1)

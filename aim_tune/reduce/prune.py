@@ -13,20 +13,19 @@ def best_visual(scores: Tensor, visual: Tensor, ordinal: Tensor, counts: Tensor)
     survivors evenly over the prompt, and depends on neither the device nor the batch.
     """
     spread = (ordinal * _GOLDEN & 0xFFFFFFFF).argsort(dim=1)
-    ranked = scores.float().nan_to_num().masked_fill(~visual, -torch.inf).gather(1, spread)
+    ranked = scores.float().nan_to_num().where(visual, -torch.inf).gather(1, spread)
     order = spread.gather(1, ranked.argsort(dim=1, descending=True, stable=True))
-    wanted = torch.arange(scores.shape[1], device=scores.device) < counts[:, None]
-    return torch.zeros_like(visual).scatter_(1, order, wanted)
+    return order.argsort(dim=1) < counts[:, None]
 
 
 def left_padded(keep: Tensor, width: int) -> Tensor:
     """Indices [batch, width] of each row's kept tokens in order, after as many others as the row falls short."""
-    return keep.byte().argsort(dim=1, stable=True)[:, -width:]
+    return keep.view(torch.uint8).argsort(dim=1, stable=True)[:, -width:]
 
 
 def take(values: Tensor, index: Tensor) -> Tensor:
     """Gather [batch or 1, tokens, ...] at `index` [batch, kept], copying whole rows."""
     index = index.to(values.device)
     if len(values) > 1:
-        index = index + values.shape[1] * torch.arange(len(values), device=values.device)[:, None]
+        index = index.add(torch.arange(len(values), device=values.device)[:, None], alpha=values.shape[1])
     return values.flatten(0, 1).index_select(0, index.flatten()).unflatten(0, index.shape)

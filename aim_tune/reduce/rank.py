@@ -7,6 +7,7 @@ from torch import Tensor
 
 from aim_tune.reduce.attention import LayerAttention
 from aim_tune.reduce.pagerank import pagerank
+from aim_tune.reduce.prune import left_padded
 from analytic.steps.prune import QUESTION_TOKENS
 
 Ranker = Callable[[LayerAttention], Tensor]
@@ -18,12 +19,11 @@ def question(attention: LayerAttention, tokens: int = QUESTION_TOKENS) -> Tensor
     Text before the media cannot attend to it. When the question comes first, the voters are the chat template's
     closing tokens, which have read both.
     """
-    place = torch.arange(attention.voters.shape[1], device=attention.voters.device)
-    last_visual = (place * attention.visual).amax(dim=1, keepdim=True)
-    asking = attention.voters & (place > last_visual)
-    rows = asking.byte().argsort(dim=1, stable=True)[:, -tokens:]
-    votes = asking.gather(1, rows).float()
-    weights = votes / votes.sum(dim=1, keepdim=True).clamp_min(1)
+    last_visual = (attention.indices * attention.visual).amax(dim=1, keepdim=True)
+    asking = attention.voters & (attention.indices > last_visual)
+    rows = left_padded(asking, tokens)
+    votes = asking.gather(1, rows)
+    weights = votes / votes.sum(dim=1, keepdim=True, dtype=torch.float32).clamp_min(1)
     return (weights[:, None] @ attention.probabilities(rows).mean(dim=1))[:, 0]
 
 

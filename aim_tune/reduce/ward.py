@@ -40,18 +40,26 @@ def ward_merge(frames: Tensor, keep: int, match_width: int | None = None, pace: 
     return Merged(means.to(frames.dtype), origin, sizes[..., 0], survivor)
 
 
-class Members:
-    """Adds up the members of each survivor. Unlike a scatter-add, it gives the same sums on every GPU run."""
+class _Groups:
+    """Adds up the tokens that share a label. Unlike a scatter-add, it gives the same sums on every GPU run."""
 
-    def __init__(self, survivor: Tensor, keep: int) -> None:
-        everyone = torch.arange(len(survivor) * keep, device=survivor.device)  # the survivors of all frames
-        numbers, self._order = (survivor + everyone[::keep, None]).flatten().sort(stable=True)
-        self._starts = torch.searchsorted(numbers, everyone)
+    def __init__(self, labels: Tensor, distinct: Tensor) -> None:
+        """`labels` [frames, tokens] are unique to their frame. `distinct` has each label once, in rising order."""
+        ordered, self._order = labels.flatten().sort(stable=True)
+        self._starts = torch.searchsorted(ordered, distinct.flatten())
 
     def add(self, values: Tensor) -> Tensor:
         """From [frames, tokens, width] to [frames, keep, width]."""
         sums = embedding_bag(self._order, values.flatten(0, 1).contiguous(), self._starts, mode="sum")
         return sums.unflatten(0, (len(values), -1))
+
+
+class Members(_Groups):
+    """Adds up the members of each survivor, given each token's survivor [frames, tokens] out of `keep`."""
+
+    def __init__(self, survivor: Tensor, keep: int) -> None:
+        everyone = torch.arange(len(survivor) * keep, device=survivor.device)  # the survivors of all frames
+        super().__init__(survivor + everyone[::keep, None], everyone)
 
 
 def _match_blocks(tokens: Tensor, keep: int, pace: int) -> tuple[Tensor, Tensor]:
@@ -74,11 +82,10 @@ def _match_blocks(tokens: Tensor, keep: int, pace: int) -> tuple[Tensor, Tensor]
 def _match(tokens: Tensor, keep: int, pace: int) -> tuple[Tensor, Tensor]:
     """The same for one block of each frame."""
     frames, count, _ = tokens.shape
-    places = torch.arange(count, device=tokens.device).expand(frames, -1)
-    if count == keep:
-        return places, places
-    if count > BLOCK_TOKENS:  # A block is this long only when it keeps one token, and then there is nothing to choose.
-        return places[:, count // 2, None], torch.zeros_like(places)
+    if count == keep or count > BLOCK_TOKENS:
+        # There is nothing to choose: a block is that long only when it keeps one token.
+        places = torch.arange(count, device=tokens.device).expand(frames, -1)
+        return (places, places) if count == keep else (places[:, count // 2, None], torch.zeros_like(places))
 
     # A large common part would cancel in every distance, and take float32's digits with it.
     centred = tokens - tokens.mean(dim=1, keepdim=True)
@@ -86,20 +93,21 @@ def _match(tokens: Tensor, keep: int, pace: int) -> tuple[Tensor, Tensor]:
     sums = _Gram(centred @ centred.mT) if shares_gram(rounds) else _Sums(centred)
     least = _least_distances(sums.squares)
     sizes = torch.ones_like(centred[..., :1])
-    origin = survivor = places
+    origin = places = torch.arange(frames * count, device=tokens.device).view(frames, count)
+    into = places.flatten().clone()  # the token that each has joined, or else itself
     for entering, left in rounds:
         cost, partner = _costs(sums, sizes, least).min(dim=2)
-        leaving = cost.argsort(dim=1, stable=True)[:, : entering - left]
-        own = places[:, :entering]
-        target = own.clone()
-        target[:, 0::2].scatter_(1, leaving, own[:, 1::2].gather(1, partner.gather(1, leaving)))
-        staying = (target != own).argsort(dim=1, stable=True)[:, :left].contiguous()
-        renumbered = torch.searchsorted(staying, target)
-        origin, survivor = origin.gather(1, staying), renumbered.gather(1, survivor)
+        order, leaving = cost.argsort(dim=1, stable=True), entering - left
+        before, even, odd = origin, origin[:, 0::2].gather(1, order), origin[:, 1::2]
+        into[even[:, :leaving]] = odd.gather(1, partner.gather(1, order[:, :leaving]))
+        origin = torch.cat([even[:, leaving:], odd], dim=1).sort(dim=1).values
         if left > keep:
-            members = Members(renumbered, left)
-            sums, sizes = sums.joined(members), members.add(sizes)
-    return origin, survivor
+            groups = _Groups(into[before], origin)
+            sums, sizes = sums.joined(groups), groups.add(sizes)
+    # A token may have joined one that left later. Each pass follows such chains twice as far.
+    for _ in range((len(rounds) - 1).bit_length()):
+        into = into[into]
+    return origin - places[:, :1], torch.searchsorted(origin, into.view(frames, count))
 
 
 class _Sums:
@@ -110,8 +118,8 @@ class _Sums:
         self.squares = torch.linalg.vector_norm(sums, dim=2, keepdim=True).square()
         self.products = sums[:, 0::2] @ sums[:, 1::2].mT
 
-    def joined(self, members: Members) -> "_Sums":
-        return _Sums(members.add(self._sums))
+    def joined(self, groups: _Groups) -> "_Sums":
+        return _Sums(groups.add(self._sums))
 
 
 class _Gram:
@@ -122,8 +130,8 @@ class _Gram:
         self.squares = gram.diagonal(dim1=1, dim2=2)[..., None]
         self.products = gram[:, 0::2, 1::2]
 
-    def joined(self, members: Members) -> "_Gram":
-        return _Gram(members.add(members.add(self._gram).mT))
+    def joined(self, groups: _Groups) -> "_Gram":
+        return _Gram(groups.add(groups.add(self._gram).mT))
 
 
 def _least_distances(squares: Tensor) -> Tensor:

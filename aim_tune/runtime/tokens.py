@@ -1,7 +1,7 @@
 """The tokens that a layer receives, and the merge that makes the first layer's."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -40,14 +40,20 @@ class Tokens:
 
     def only(self, visual: Tensor, counts: tuple[int, ...]) -> tuple[Self, Tensor]:
         """Keep the text and the `visual` tokens, of which the rows have `counts`. Also returns the gather index."""
-        keep = self.live & (visual | ~self.visual)
+        keep = torch.where(self.visual, visual, self.live)
         index = left_padded(keep, max(self._lengths(counts)))
-        marked = replace(self, live=keep, visual=visual, voters=self.voters & keep)
-        tensors = {field.name: getattr(marked, field.name) for field in fields(self) if field.type is Tensor}
-        return replace(self, visual_counts=counts, **{k: v.gather(1, index) for k, v in tensors.items()}), index
+        numbers = _gathered(index, column=self.column, slot=self.slot, ordinal=self.ordinal, block=self.block)
+        marks = _gathered(index, live=keep, visual=visual, voters=self.voters & keep)
+        return replace(self, visual_counts=counts, **numbers, **marks), index
 
     def _lengths(self, visual_counts: tuple[int, ...]) -> list[int]:
         return [text + visual for text, visual in zip(self.text_counts, visual_counts, strict=True)]
+
+
+def _gathered(index: Tensor, **tensors: Tensor) -> dict[str, Any]:
+    """Gather tensors of one type at `index`, in two operations however many they are."""
+    together = torch.stack(list(tensors.values())).gather(2, index.expand(len(tensors), -1, -1))
+    return dict(zip(tensors, together, strict=True))
 
 
 def merge_frames(frames: Tensor, match_width: int, config: AimConfig) -> tuple[Tensor, Tensor]:
@@ -77,33 +83,42 @@ def merge_prompt(
     """
     device, width = embeds.device, embeds.shape[-1]
     features = embeds if extras is None else torch.cat([embeds, extras], dim=-1)
-    flat, numbers = features.flatten(0, 1), frames.ravel()
-    members = np.argsort(numbers, kind="stable")[np.count_nonzero(numbers < 0) :]
-    _, starts, sizes = np.unique(numbers[members], return_index=True, return_counts=True)
+    # Copies to and from the device wait for it, so they all come before its work.
+    text_counts = tuple((live.cpu().numpy() & (frames < 0)).sum(axis=1).tolist())
+    groups, block = _frames_by_size(frames), torch.from_numpy(frames).to(device)
+    on_device = [torch.from_numpy(group).to(device) for group in groups]
 
-    kept, merged = [], []
-    counts = np.zeros(len(frames), np.int64)
-    for size in np.unique(sizes).tolist():
-        same_size, keep = members[starts[sizes == size][:, None] + np.arange(size)], config.merged_count(size)
-        np.add.at(counts, same_size[:, 0] // frames.shape[1], keep)
-        step = runs_at_a_time(size * flat.shape[1], "cpu" if embeds.is_cpu else "gpu")
-        for index in torch.from_numpy(same_size).to(device).split(step):
-            values, origin = merge_frames(take(flat[None], index), width, config)
-            kept.append(index.gather(1, origin).flatten())
-            merged.append(values.flatten(0, 1))
+    flat, survives = features.flatten(0, 1), live.new_zeros(live.numel())
+    merged, counts = [], np.zeros(len(frames), np.int64)
+    for group, places in zip(groups, on_device, strict=True):
+        size = group.shape[1]
+        np.add.at(counts, group[:, 0] // frames.shape[1], config.merged_count(size))
+        if config.merged_count(size) == size:
+            survives.index_fill_(0, places.flatten(), True)
+            continue
+        for chunk in places.split(runs_at_a_time(size * flat.shape[1], "cpu" if embeds.is_cpu else "gpu")):
+            values, origin = merge_frames(take(flat[None], chunk), width, config)
+            kept = chunk.gather(1, origin).flatten()
+            survives.index_fill_(0, kept, True)
+            merged.append((kept, values.flatten(0, 1)))
 
-    block = torch.from_numpy(frames).to(device)
-    column = torch.arange(frames.shape[1], device=device).expand(frames.shape)
-    text_counts = tuple((live & (block < 0)).sum(dim=1).tolist())
+    numbers = torch.arange(frames.size, device=device)
+    column = numbers[: frames.shape[1]].expand(frames.shape)
     everything = Tokens(column, column, column, live, block >= 0, voters, block, text_counts, ())
-    where = torch.cat(kept) if kept else column.new_zeros(0)
-    survives = live.new_zeros(live.numel()).index_fill_(0, where, True).view(live.shape)
-    tokens, index = everything.only(survives, tuple(counts.tolist()))
+    tokens, index = everything.only(survives.view(live.shape), tuple(counts.tolist()))
 
     features = take(features, index)
-    if merged:
-        # The survivors stand in the same order as their places in the flattened input.
-        slots = tokens.visual.flatten().nonzero()[:, 0]
-        features.flatten(0, 1).index_copy_(0, slots[where.argsort().argsort()], torch.cat(merged))
-    slot = torch.arange(index.shape[1], device=device).expand(index.shape)
-    return replace(tokens, slot=slot, ordinal=tokens.live.cumsum(dim=1) - 1), features
+    # From a place in the flattened input to that token's place in the flattened result.
+    moved_to = numbers.new_empty(frames.shape).scatter_(1, index, numbers[: index.numel()].view(index.shape)).flatten()
+    for kept, values in merged:
+        features.flatten(0, 1).index_copy_(0, moved_to[kept], values)
+    slot = column[:, : index.shape[1]]
+    return replace(tokens, slot=slot, ordinal=tokens.live.cumsum(dim=1) - 1 if tokens.padded else slot), features
+
+
+def _frames_by_size(frames: Numbers) -> list[Numbers]:
+    """For each size of frame, [frames, size]: the places of their tokens in the flattened batch."""
+    numbers = frames.ravel()
+    members = np.argsort(numbers, kind="stable")[np.count_nonzero(numbers < 0) :]
+    _, starts, sizes = np.unique(numbers[members], return_index=True, return_counts=True)
+    return [members[starts[sizes == size][:, None] + np.arange(size)] for size in np.unique(sizes)]

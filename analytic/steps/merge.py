@@ -22,8 +22,11 @@ FINE_RATIOS = tuple(n / 64 for n in range(64, 0, -1))
 """For the settings in which the ratio alone decides the cost."""
 _WEIGHTED_BELOW = 0.5
 """From here up there is one round of merging, in which all sizes are equal."""
-_PROMPT_CALLS = 80
-"""Finding the frames, and renumbering, gathering and restoring the prompt."""
+_PROMPT_CALLS = 40
+"""Finding the frames, and renumbering, gathering and restoring the prompt, with the copies to and from the host."""
+_CHUNK_CALLS = 5
+"""Gathering some frames, and putting their survivors in place."""
+_BIPARTITE_CALLS, _ROUND_CALLS, _CHOOSING_CALLS = 3, 11, 10
 
 
 def merged_count(tokens: int, ratio: float) -> int:
@@ -67,14 +70,14 @@ class MergingCost(StepCost):
     def _work(self, frames: tuple[int, ...]) -> Work:
         """Frames of one size are merged together."""
         device, width = self.deployment.device, self.width
-        calls = _PROMPT_CALLS + 2 * self.shape.layers * self.deployment.eager
-        work = passes(device, 0, calls) * np.full(len(self.ratios), bool(frames))
+        work = passes(device, 0, _PROMPT_CALLS) * np.full(len(self.ratios), bool(frames))
         bipartite = ward = work * 0
         for size, count in Counter(frames).items():
             count *= self.deployment.batch_size
             chunks = math.ceil(count / runs_at_a_time(size * width, device.kind))
             keep = np.array([merged_count(size, ratio) for ratio in self.ratios])
-            work += passes(device, 1.0 * count * width * (12 * size + 40 * keep), 8 * chunks)
+            work += passes(device, 4.0 * count * width * keep, 1)
+            work += passes(device, 1.0 * count * width * (12 * size + 32 * keep), _CHUNK_CALLS * chunks) * (keep < size)
             bipartite += self._bipartite(count, size, keep, chunks)
             ward += self.ward(count, size, chunks)
         shared, bipartite, ward = (each.take(self.ratio_of) for each in (work, bipartite, ward))
@@ -83,13 +86,14 @@ class MergingCost(StepCost):
     def _bipartite(self, count: int, size: int, keep: Amount, chunks: int) -> Work:
         """Rounds that at most halve the frames."""
         device, hidden, width = self.deployment.device, self.shape.decoder.hidden, self.width
-        work, tokens = Work(), np.full_like(keep, size)
+        work, tokens = passes(device, 0, _BIPARTITE_CALLS * chunks) * (keep < size), np.full_like(keep, size)
         while (running := tokens > keep).any():
             removed = np.minimum(tokens // 2, tokens - keep)
             partial = removed < tokens - tokens // 2
             values, pairs = 1.0 * count * tokens * width, count * tokens**2 / 4
-            one_round = float32_matmul(device, 2 * pairs * (hidden + width), 10 * values + 8 * pairs, 2 * chunks)
-            one_round += passes(device, (12 + 18 * partial) * values + 24 * pairs, (20 + 8 * partial) * chunks)
+            calls = (_ROUND_CALLS + _CHOOSING_CALLS * partial) * chunks
+            one_round = float32_matmul(device, 2 * pairs * (hidden + width), 10 * values + 8 * pairs, 0)
+            one_round += passes(device, (10 + 20 * partial) * values + 20 * pairs, calls)
             work += one_round * running
             tokens = tokens - removed
         return work

@@ -23,7 +23,10 @@ QUESTION_TOKENS = 32
 """The most text tokens whose attention the `question` ranker reads."""
 RANK_ELEMENTS = {"cpu": 2**22, "gpu": 2**25}
 RANK_ROWS = {"cpu": (16, 96), "gpu": (1, 2**25)}
-_CUT_CALLS = 40
+_CUT_CALLS = 21
+"""Choosing the best tokens, and gathering their roles, states and positions."""
+_RANDOM_CALLS, _QUESTION_CALLS = 16, 19
+_PAGERANK_CALLS, _BLOCK_CALLS = 9, 16
 _FLOORS = (0.0, 0.25, 0.5)
 """For one cut and then a flat schedule. That loses to a slope at equal FLOPs, but it ranks once, which saves time."""
 _LAYER = (f"a whole layer number from 1 to {MAX_LAYER}", lambda layer: 1 <= layer <= MAX_LAYER)
@@ -50,10 +53,10 @@ class PruningCost(StepCost):
     def add_to(self, tally: Tally) -> None:
         decoder, visual, text = self.shape.decoder, tally.visual, tally.request.text_tokens
         ranks = (visual[1:] < visual[:-1]) & (visual[1:] > 0)
-        own, at_random = self.ranker_of * (self.most_tokens + 1), len(self.rankers) * (self.most_tokens + 1)
+        own, reusing = self.ranker_of * (self.most_tokens + 1), len(self.rankers) * (self.most_tokens + 1)
         for layer, kind in enumerate(decoder.kinds()[:-1]):
-            # Linear attention has no scores: such a layer drops tokens by an earlier layer's, as cheaply as at random.
-            table_start = at_random if kind.attention == "linear" else own
+            # Linear attention has no scores: such a layer drops tokens by an earlier layer's, and does not rank.
+            table_start = reusing if kind.attention == "linear" else own
             tally.ranking_ms += self._rank_ms.take(table_start + text + visual[layer]) * ranks[layer]
         # The most that any ranker holds: q and k in float32, and three blocks of scores.
         tokens, vectors = visual[0] + text, 2 * decoder.head_dim * (decoder.heads + 2 * decoder.kv_heads)
@@ -62,9 +65,9 @@ class PruningCost(StepCost):
 
     @cached_property
     def _rank_ms(self) -> Amount:
-        """[rankers and then `random`, tokens]"""
+        """[rankers and then no ranker, tokens]"""
         lengths = np.maximum(np.arange(self.most_tokens + 1), 1)
-        works = [rank(self.shape.decoder, ranker, lengths, self.deployment) for ranker in [*self.rankers, "random"]]
+        works = [rank(self.shape.decoder, ranker, lengths, self.deployment) for ranker in [*self.rankers, None]]
         return np.stack([work.elapsed_ms(self.deployment.device, eager=True) for work in works])
 
 
@@ -182,23 +185,25 @@ def rank(decoder: Decoder, ranker: Any, tokens: Amount, deployment: Deployment) 
 
 
 def score(decoder: Decoder, ranker: Any, tokens: Amount, deployment: Deployment) -> Work:
-    """A ranker that is not known here costs what PageRank does."""
+    """A ranker that is not known here costs what PageRank does. With None, there are scores already."""
     device, batch = deployment.device, deployment.batch_size
-    if ranker == "random":
+    if ranker is None:
         return Work()
+    if ranker == "random":
+        return passes(device, 0, _RANDOM_CALLS)
     if ranker in ("question", "last-token"):
         queries = np.minimum(tokens, QUESTION_TOKENS if ranker == "question" else 1)
-        blocks, steps, pairs, diagonal = 1, 0, queries * tokens, queries * tokens
+        calls, steps, pairs, diagonal = _QUESTION_CALLS, 0, queries * tokens, queries * tokens
     else:
         rows = _pagerank_rows(decoder, tokens, deployment)
-        queries, blocks, steps = tokens, np.ceil(tokens / rows), PAGERANK_ITERATIONS
+        queries, calls, steps = tokens, _PAGERANK_CALLS + _BLOCK_CALLS * np.ceil(tokens / rows), PAGERANK_ITERATIONS
         diagonal = diagonal_blocks(tokens, rows)
         pairs = (tokens**2 + diagonal) / 2
     heads = 1.0 * batch * decoder.heads
-    scores, widened = heads * pairs, decoder.head_dim * (14 * heads * queries + 6.0 * batch * decoder.kv_heads * tokens)
-    work = float32_matmul(device, 2 * scores * (decoder.head_dim + steps), 8 * scores, blocks * (2 + steps))
+    scores, widened = heads * pairs, 6 * decoder.head_dim * (heads * queries + 1.0 * batch * decoder.kv_heads * tokens)
+    work = float32_matmul(device, 2 * scores * (decoder.head_dim + steps), 8 * scores, 0)
     moved = widened + (16 if steps else 8) * scores + (8 + 4 * steps) * heads * diagonal
-    return work + passes(device, moved, 12 + blocks * (9 + 2 * steps), exps=scores)
+    return work + passes(device, moved, calls, exps=scores)
 
 
 def rank_rows(row_elements: Any, kind: str) -> Any:
