@@ -11,7 +11,7 @@ from PIL import Image
 
 from aim_tune.config import AimConfig
 from aim_tune.data.video import encode_video
-from aim_tune.evaluate.loading import DTYPES, choose_dtype, load_model, load_processor
+from aim_tune.evaluate.loading import choose_dtype, load_model, load_processor
 from aim_tune.inputs import prepare
 from aim_tune.model_files import ModelFiles
 from aim_tune.profiling.clock import hardware_name, now_ms
@@ -21,6 +21,8 @@ from analytic.geometry import Visual, request_for
 from analytic.request import Request
 
 DECODE_STEPS = 4
+_STRIDE = DECODE_STEPS + 1
+"""Prompts that differ by this many tokens share no length, even while they are answered."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,11 @@ class Timing:
 class LocalModel:
     """A model loaded on this machine. Time does not depend on what media show, so it is timed on made-up ones."""
 
-    def __init__(self, files: ModelFiles) -> None:
-        dtype = choose_dtype(None)
-        self.shape, self.processor, self.model = files.shape, load_processor(files), load_model(files, dtype)
-        self.hardware = hardware_name(self.model.device, DTYPES[dtype])
+    def __init__(self, files: ModelFiles, model: Any = None) -> None:
+        """`model` stands in for the weights in `files`."""
+        self.shape, self.processor = files.shape, load_processor(files)
+        self.model = load_model(files, choose_dtype(None)) if model is None else model
+        self.hardware = hardware_name(self.model.device, self.model.dtype)
 
     def time(
         self,
@@ -49,35 +52,43 @@ class LocalModel:
         batch_size: int = 1,
         repeats: int = 3,
     ) -> tuple[Request, list[Timing]]:
-        """The request as it ran, with about `text_tokens` of text, and its timings. All use the first's image size."""
+        """The median request, with `text_tokens` of text if it can, and its timings. All use the first's image size."""
         # H.264 stores only even sides.
         visuals = [
             replace(v, width=v.width + v.width % 2, height=v.height + v.height % 2) if v.frames else v for v in visuals
         ]
         preprocessing = replace(configs[0], frames=max(visual.frames or 1 for visual in visuals))
         request = request_for(self.shape, visuals, 0, preprocessing.image_size)
-        media = [_made_up(visual) for visual in visuals]
-
-        def inputs_with(words: int) -> Any:
-            content = [*media, {"type": "text", "text": "Say" + " more" * words}]
-            return prepare(self.processor, [{"role": "user", "content": content}], preprocessing)
-
-        def text_in(inputs: Any) -> int:
-            return inputs["input_ids"].shape[1] - sum(request.frames)
-
-        inputs = inputs_with(max(0, text_tokens - text_in(inputs_with(0)))).to(self.model.device, self.model.dtype)
-        batch = {key: torch.cat([value] * batch_size) for key, value in inputs.items() if torch.is_tensor(value)}
+        content = [*map(_made_up, visuals), {"type": "text", "text": "Say"}]
+        inputs = prepare(self.processor, [{"role": "user", "content": content}], preprocessing)
+        inputs = inputs.to(self.model.device, self.model.dtype)
+        least_text = inputs["input_ids"].shape[1] - sum(request.frames) + _STRIDE * (repeats - 1) // 2
         try:
-            timings = time_requests(self.model, batch, configs, repeats)
+            batch = {key: torch.cat([value] * batch_size) for key, value in inputs.items() if torch.is_tensor(value)}
+            timings = time_requests(self.model, _lengthened(batch, max(0, text_tokens - least_text)), configs, repeats)
         except torch.OutOfMemoryError as error:
             raise InputError("This machine ran out of memory. Lower `batch_size`, `frames` or `image_size`.") from error
-        return replace(request, text_tokens=text_in(inputs)), timings
+        return replace(request, text_tokens=max(text_tokens, least_text)), timings
 
 
 def time_requests(model: Any, inputs: Mapping[str, Any], configs: Sequence[AimConfig], repeats: int) -> list[Timing]:
-    """The medians of `repeats` calls to `generate()` for each config. The configs take turns, after a warm-up."""
-    rounds = [[_phases(model, inputs, config) for config in configs] for _ in range(repeats + 1)]
+    """The medians of `repeats` calls to `generate()` for each config. The configs take turns, after a warm-up.
+
+    Real prompts differ in length, and some kernels do slow work once for each new shape. So every round has a length
+    of its own. The warm-up is the longest, which leaves the memory for the others allocated, and `inputs` come last.
+    """
+    prompts = [_lengthened(inputs, _STRIDE * number) for number in reversed(range(repeats + 1))]
+    rounds = [[_phases(model, prompt, config) for config in configs] for prompt in prompts]
     return [Timing(*phases) for phases in np.median(rounds[1:], axis=0).tolist()]
+
+
+def _lengthened(inputs: Mapping[str, Any], tokens: int) -> dict[str, Any]:
+    """The prompt with its last token, which is text, said `tokens` more times."""
+    longer = dict(inputs)
+    for name, value in inputs.items():
+        if value.shape == inputs["input_ids"].shape:
+            longer[name] = torch.cat([value, value[:, -1:].expand(-1, tokens)], dim=1)
+    return longer
 
 
 def _phases(model: Any, inputs: Mapping[str, Any], config: AimConfig) -> list[float]:

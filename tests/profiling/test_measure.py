@@ -1,11 +1,15 @@
 import json
+from statistics import median
 
 import pytest
+import torch
 from typer.testing import CliRunner
 
 from aim_tune import AimConfig
 from aim_tune.cli.app import app
+from aim_tune.model_files import read_model
 from aim_tune.profiling import measure
+from analytic.geometry import Visual
 from tests.analytic.test_geometry import small_processor
 from tests.tiny import FAMILIES, LAYERS, tiny_inputs, tiny_model, tiny_prompt
 
@@ -24,6 +28,24 @@ def test_each_phase_is_charged_its_own_work(family, monkeypatch):
     tokens, text = len(prompt.ids), prompt.frames.count(-1)
     assert stock == measure.Timing(10**6, LAYERS * tokens, 10**6 + LAYERS * tokens, LAYERS)
     assert cut.prefill_ms == tokens + (LAYERS - 1) * text
+
+
+@pytest.mark.parametrize("config", [AimConfig(), AimConfig(0.5)], ids=str)
+def test_no_timed_call_has_a_shape_that_ran_before(checkpoint, config, monkeypatch):
+    local, shapes = measure.LocalModel(read_model(str(checkpoint("qwen2_5_vl")))), []
+    attend = torch.nn.functional.scaled_dot_product_attention
+
+    def watched(query, key, *args, **kwargs):
+        if key.shape[-1] == local.shape.decoder.head_dim:
+            shapes.append((query.shape[2], key.shape[2]))
+        return attend(query, key, *args, **kwargs)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
+    request, _ = local.time([Visual(32, 32)], 50, [config], repeats=3)
+    first_layer = shapes[::LAYERS]
+    assert len(set(first_layer)) == len(first_layer) == 4 * (1 + measure.DECODE_STEPS)
+    _, *timed = [queries for queries, _ in first_layer if queries > 1]
+    assert request.text_tokens == 50 == median(timed) - config.merged_count(sum(request.frames))
 
 
 @pytest.mark.parametrize(
