@@ -1,13 +1,12 @@
-"""Ask a server the held-out items, and set the tokens that it shows beside those that the setting must give."""
+"""Set the tokens that a server shows beside those that the setting must give."""
 
-import json
 from dataclasses import dataclass
-from typing import Any
 
 from aim_tune.config import AimConfig
 from aim_tune.data import Item, visuals_of
 from aim_tune.results.costing import Costing
-from aim_tune.verify.client import Refused, Reply, Server, media_part
+from aim_tune.verify.client import Reply
+from aim_tune.verify.endpoint import Endpoint, Probe
 from analytic.errors import InputError
 from analytic.geometry import request_for
 from analytic.request import Request
@@ -16,7 +15,6 @@ from analytic.request import Request
 _SLACK_TOKENS = 2
 _SLACK_TOKENS_PER_FRAME = 2
 _MOST_DEFAULT_FRAMES = 768
-_NO_PENALTY = {"transformers": {"frequency_penalty": 0}, "llama.cpp": {"repeat_penalty": 1}}
 
 
 @dataclass(frozen=True)
@@ -84,62 +82,27 @@ class Layers:
 
 
 @dataclass(frozen=True)
-class SelfReport:
-    """What a transformers export says of itself, and what its layers were seen to get."""
-
-    id: str
-    setting: str
-    layers: Layers
-
-
-@dataclass(frozen=True)
-class ServerCheck:
-    server: Server
-    model: str
-    target: str
+class TokenCheck:
+    endpoint: Endpoint
     config: AimConfig
     costing: Costing
 
-    def answer(self, item: Item, max_new_tokens: int) -> Reply:
-        return self.server.stream(**self._body(item, max_new_tokens))
-
     def count(self, item: Item, reply: Reply) -> Count:
         """The same question without its media gives the text's tokens, so no tokenizer is needed here."""
-        added = reply.prompt_tokens - self.server.complete(**self._body(item, 1, with_media=False)).prompt_tokens
+        text_only = self.endpoint.server.complete(**self.endpoint.request(item, 1, with_media=False))
+        added = reply.prompt_tokens - text_only.prompt_tokens
         expected = self._nearest(item, added)
         return Count(added, expected.added(self._counts_merged), expected.added(False), expected.slack)
 
-    def probe(self, item: Item, count: Count) -> SelfReport | None:
-        """None if the model is not one of our exports."""
-        try:
-            reply = self.server.complete(**self._body(item, 1), generation_config=json.dumps({"aim_probe": True}))
-            report = json.loads(reply.text)
-            name, setting, lengths = str(report["id"]), str(report["setting"]), [*map(int, report["tokens_per_layer"])]
-        except Refused as error:
-            if error.status not in (400, 422):
-                raise
-            return None
-        except (json.JSONDecodeError, KeyError, TypeError):
-            return None
+    def layers(self, item: Item, count: Count, probe: Probe) -> Layers:
         expected = self._nearest(item, count.measured)
-        measured = tuple(length - (reply.prompt_tokens - expected.visual) for length in lengths)
-        predicted = tuple(self.config.tokens_per_layer(expected.merged, self.costing.shape.layers))
-        return SelfReport(name, setting, Layers(measured, predicted))
+        measured = tuple(length - (probe.prompt_tokens - expected.visual) for length in probe.tokens_per_layer)
+        return Layers(measured, tuple(self.config.tokens_per_layer(expected.merged, self.costing.shape.layers)))
 
     @property
     def _counts_merged(self) -> bool:
-        return self.target == "vllm"
+        return self.endpoint.target == "vllm"
 
     def _nearest(self, item: Item, added: int) -> Expected:
         choices = expectations(item, self.config, self.costing)
         return min(choices, key=lambda each: abs(each.added(self._counts_merged) - added))
-
-    def _body(self, item: Item, max_tokens: int, with_media: bool = True) -> dict[str, Any]:
-        """Greedy and without penalties, as the tuner decodes. `transformers serve` rejects unknown fields."""
-        return {
-            "model": self.model,
-            "messages": item.chat(media_part if with_media else lambda _: None),
-            "max_tokens": max_tokens,
-            "temperature": 0,
-            **_NO_PENALTY.get(self.target, {"repetition_penalty": 1}),
-        }
