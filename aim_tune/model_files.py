@@ -17,8 +17,17 @@ from analytic.presets import PRESETS, Preset
 from analytic.shapes import ModelShape
 
 _SETTINGS = ("config.json", "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
+_ADAPTER = "adapter_config.json"
+# In the order in which transformers looks for them.
+_MODEL_WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _LOADED_FILES = (
-    *_SETTINGS,
+    *(*_SETTINGS, _ADAPTER, *_ADAPTER_WEIGHTS),
     *("*.safetensors", "*.index.json", "pytorch_model*.bin", "generation_config.json", "chat_template.*"),
     *("tokenizer*", "vocab.*", "merges.txt", "special_tokens_map.json", "added_tokens.json"),
 )
@@ -40,27 +49,31 @@ class ModelFiles:
     preset: Preset | None = None
     quantization: dict[str, Any] | None = field(default=None, compare=False)
     """The `quantization_config` of its weights."""
+    base: "ModelFiles | None" = None
+    """For an adapter, such as a LoRA: the model that it goes on, whose shape it has."""
+    uses_base_processor: bool = False
+    """For an adapter that was saved without a processor of its own."""
 
     @cached_property
     def revision(self) -> str | None:
-        """What the model is known by: its commit, or a hash of every byte that is loaded from its folder."""
-        return self.commit if self.folder is None else _content_hash(self.folder)
+        """What the model is known by: its commit, or a hash of every byte that is loaded from its folder.
+
+        An adapter's is its own, a plus sign, and its base's.
+        """
+        own = self.commit if self.folder is None else _content_hash(self.folder)
+        return f"{own}+{self.base.revision}" if self.base else own
+
+    @property
+    def processor_home(self) -> "ModelFiles":
+        return self.base if self.base and self.uses_base_processor else self
 
 
 def read_model(name: str) -> ModelFiles:
-    """Read a preset, a folder (or the `config.json` in it), or a Hub id."""
+    """Read a preset, a folder (or the config file in it), or a Hub id. The last two may hold an adapter."""
     if preset := PRESETS.get(name.strip().lower()):
         return ModelFiles(preset.shape, preset.hub_id, None, preset=preset)
-    path = Path(name).expanduser()
-    if path.is_file() and path.name == "config.json":
-        path = path.parent
-    if name and path.is_dir():
-        folder = path.resolve()
-        return replace(_read_folder(folder, name), source=str(folder), folder=folder)
-    if path.exists() or name.count("/") != 1 or name.startswith((".", "/", "~")):
-        raise InputError(f"Unknown model {name!r}. {_CHOICES}")
-    snapshot = _download(name, None, _SETTINGS)
-    return replace(_read_folder(snapshot, name), commit=snapshot.name)
+    place = _find(name)
+    return _read_adapter(place) if place.is_adapter else _read_whole(place, place.folder)
 
 
 def tuned_model(source: str, revision: str | None, run_folder: Path, moved_to: str | Path | None = None) -> ModelFiles:
@@ -68,10 +81,13 @@ def tuned_model(source: str, revision: str | None, run_folder: Path, moved_to: s
     if not Path(source).is_absolute():
         if moved_to is not None:
             raise InputError(f"This run measured {source} from the Hub, which cannot have moved. Leave out `model`.")
-        return replace(read_model(source), commit=revision)
+        files = _pinned(read_model(source), revision)
+        if files.base and files.revision != revision:
+            raise InputError(f"The base of {source} is no longer the one that was tuned. Tune it again.")
+        return files
     for folder in [Path(moved_to)] if moved_to else possible_places(Path(source), run_folder):
-        if (folder / "config.json").is_file():
-            files = read_model(str(folder))
+        if (folder / "config.json").is_file() or (folder / _ADAPTER).is_file():
+            files = _pinned(read_model(str(folder)), revision)
             if revision == _stamp_hash(folder) or revision == files.revision:
                 return files
     raise InputError(
@@ -80,14 +96,37 @@ def tuned_model(source: str, revision: str | None, run_folder: Path, moved_to: s
     )
 
 
+def weight_files(folder: Path) -> list[Path]:
+    """Those that transformers would load. A shard that the index lists may be missing."""
+    files: list[Path] = []
+    for names in (_MODEL_WEIGHTS, _ADAPTER_WEIGHTS):
+        first = next((folder / name for name in names if (folder / name).is_file()), None)
+        if first and first.suffix == ".json":
+            files += sorted({folder / shard for shard in _read_json(first).get("weight_map", {}).values()})
+        elif first:
+            files.append(first)
+    return files
+
+
+def one_line(error: Exception) -> str:
+    """What a library says of a model's files, which may run over several lines."""
+    return " ".join(str(error).split())
+
+
 def question_tokens(model: ModelFiles, questions: Sequence[str]) -> list[int] | None:
     """The tokens of each question in the chat template, with roles and any system prompt. None with no tokenizer."""
     from tokenizers import Tokenizer
 
+    model = model.processor_home
     folder = model.folder or _download(model.source, model.commit, ["tokenizer.json", *_TEMPLATES])
     if not (folder / "tokenizer.json").is_file():
         return None
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    try:
+        tokenizer = Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
+    except ValueError as error:
+        raise InputError(
+            f"The tokenizer.json of {model.source} is damaged, or is a Git LFS pointer: {error}"
+        ) from error
     tokenizer.no_padding()
     tokenizer.no_truncation()
     # The template is counted around a real word, since its last space joins the question's first token.
@@ -134,16 +173,79 @@ def _download(hub_id: str, revision: str | None, names: Sequence[str]) -> Path:
         ) from error
 
 
-def _read_folder(folder: Path, name: str) -> ModelFiles:
-    config, processor, image, video = (_read_json(folder / file) for file in _SETTINGS)
+@dataclass(frozen=True)
+class _Place:
+    """A user's folder, or the small files of a commit on the Hub."""
+
+    source: str
+    folder: Path
+    commit: str | None
+
+    @property
+    def is_adapter(self) -> bool:
+        """As in transformers, a folder that holds a whole model beside its adapter needs no other base."""
+        is_whole = any((self.folder / name).is_file() for name in _MODEL_WEIGHTS) and self.commit is None
+        return (self.folder / _ADAPTER).is_file() and not is_whole
+
+
+def _find(name: str, revision: str | None = None) -> _Place:
+    path = Path(name).expanduser()
+    if path.is_file() and path.name in ("config.json", _ADAPTER):
+        path = path.parent
+    if name and path.is_dir():
+        return _Place(str(path.resolve()), path.resolve(), None)
+    if path.exists() or name.count("/") != 1 or name.startswith((".", "/", "~")):
+        raise InputError(f"Unknown model {name!r}. {_CHOICES}")
+    snapshot = _download(name, revision, [*_SETTINGS, _ADAPTER])
+    return _Place(name, snapshot, snapshot.name)
+
+
+def _read_whole(place: _Place, processor_folder: Path) -> ModelFiles:
+    config = _read_json(place.folder / "config.json")
     if not config:
-        raise InputError(f"{name} has no config.json, so it is not a transformers model. {_CHOICES}")
-    # The order in which transformers looks for each processor's settings.
-    video = processor.get("video_processor") or video or image
-    image = processor.get("image_processor") or image
+        raise InputError(f"{place.source} has no config.json, so it is not a transformers model. {_CHOICES}")
+    image, video = _processor_settings(processor_folder)
     shape = shape_from(config, image, video)
     quantization = config.get("quantization_config") or (config.get("text_config") or {}).get("quantization_config")
-    return ModelFiles(shape, name, None, has_processor=bool(image), quantization=quantization)
+    folder = None if place.commit else place.folder
+    return ModelFiles(shape, place.source, place.commit, folder, bool(image), quantization=quantization)
+
+
+def _read_adapter(place: _Place) -> ModelFiles:
+    settings = _read_json(place.folder / _ADAPTER)
+    name, advice = settings.get("base_model_name_or_path"), f"Set base_model_name_or_path in its {_ADAPTER}."
+    if not name or not isinstance(name, str):
+        raise InputError(f"The adapter {place.source} names no base model. {advice}")
+    try:
+        base = _find(name, settings.get("revision"))
+    except InputError as error:
+        raise InputError(f"The adapter {place.source} needs its base. {error} {advice}") from error
+    if base.is_adapter:
+        raise InputError(f"The base of the adapter {place.source} is an adapter too. {advice}")
+    # Training may have changed the processor's sizes or its chat template, and then saves it with the adapter.
+    has_own_processor = bool(_processor_settings(place.folder)[0])
+    files = _read_whole(base, place.folder if has_own_processor else base.folder)
+    return replace(
+        files,
+        source=place.source,
+        commit=place.commit,
+        folder=None if place.commit else place.folder,
+        base=files,
+        uses_base_processor=not has_own_processor,
+    )
+
+
+def _processor_settings(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """For images and for videos, each from the first place in which transformers looks."""
+    processor, image, video = (_read_json(folder / file) for file in _SETTINGS[1:])
+    return processor.get("image_processor") or image, processor.get("video_processor") or video or image
+
+
+def _pinned(files: ModelFiles, revision: str | None) -> ModelFiles:
+    """With whatever comes from the Hub at the commit that `revision` names."""
+    own, _, of_base = (revision or "").partition("+")
+    base = _pinned(files.base, of_base) if files.base else None
+    return replace(files, commit=None if files.folder else own or None, base=base)
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -162,6 +264,8 @@ def _content_hash(folder: Path) -> str:
     """Weights are read whole, since fine-tuning may change one small tensor."""
 
     def named_hash(path: Path) -> tuple[str, str]:
+        if path.name == _ADAPTER:  # its base is known by content too, and may move
+            return path.name, _hash(sorted((_read_json(path) | {"base_model_name_or_path": None}).items()))
         with path.open("rb") as file:
             return path.name, hashlib.file_digest(file, "sha256").hexdigest()
 

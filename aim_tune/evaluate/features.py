@@ -3,7 +3,7 @@
 import inspect
 import time
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import takewhile
 from typing import Any
@@ -39,6 +39,14 @@ the ids that they stand for. It is kept apart from the features, which serve any
 _FORMAT_VERSION = 2
 _TOKEN_TYPES = ("token_type_ids", "mm_token_type_ids")
 _GRIDS = ("image_grid_thw", "video_grid_thw", "second_per_grid_ts")
+
+
+@dataclass
+class _EncoderOutput(BaseModelOutputWithPooling):
+    """On a model that is spread over devices, accelerate rebuilds this from its declared fields alone."""
+
+    pooler_output: list[Tensor] | Tensor | None = None
+    deepstack_features: list[list[Tensor]] | None = None
 
 
 class Features:
@@ -103,9 +111,8 @@ class Features:
 
     def _output(self, kind: str, rows: list[MediaFeatures]) -> Any:
         first, *deepstack = torch.cat([row[kind] for row in rows], dim=1).to(self.model.device)
-        output = BaseModelOutputWithPooling(pooler_output=[first] if rows[0][f"{kind}.listed"] else first[None])
-        output.deepstack_features = [[level] for level in deepstack]
-        return output
+        features = [first] if rows[0][f"{kind}.listed"] else first[None]
+        return _EncoderOutput(pooler_output=features, deepstack_features=[[level] for level in deepstack])
 
     def _key(self, media: tuple[Media, ...], encoding: AimConfig) -> str:
         shown = [(each.digest, each.kind == "video" and self.prompts.frames(each, encoding.frames)) for each in media]

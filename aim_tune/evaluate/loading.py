@@ -1,21 +1,32 @@
 """Load a model and its processor on the best local device."""
 
+import logging
 import os
 import platform
 import shutil
-from copy import deepcopy
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from aim_tune.model_files import ModelFiles
+from aim_tune.evaluate.quantized import quantizer_of, stays_packed
+from aim_tune.evaluate.weight_files import check_weights
+from aim_tune.model_files import ModelFiles, one_line
+from analytic.deployment import Deployment
+from analytic.devices import find_device
 from analytic.errors import InputError
+from analytic.memory import weight_bytes
 
 DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
 # Their activations pass float16's largest number. vLLM refuses them in float16 too.
 _OVERFLOW_FLOAT16 = ("gemma", "glm4")
+_WEIGHTS_SHARE_OF_A_CARD = 0.8
+"""The rest of its free memory is for activations and the KV cache."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +40,11 @@ class LocalMachine:
 
 
 def local_machine(files: ModelFiles, dtype: str | None) -> LocalMachine:
-    """Where and how `load_model` will run this model. It needs no weights."""
+    """Where and how `load_model` will run this model. It needs no weights, but refuses those that could not load."""
+    check_weights(files)
     device = best_device()
     wanted = dtype or _fastest_dtype(device, files)
-    quantizer = _quantizer(files, device)
+    quantizer = quantizer_of(files, device)
     used = str(quantizer.update_dtype(DTYPES[wanted])).removeprefix("torch.") if quantizer else wanted
     notes = []
     if device.type == "cpu" and (problem := _gpu_problem()):
@@ -49,10 +61,11 @@ def best_device() -> torch.device:
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if accelerator is None:
         return torch.device("cpu")
+    index = int(os.environ.get("LOCAL_RANK", 0)) % torch.accelerator.device_count()
     if "LOCAL_RANK" in os.environ:
         # Otherwise every process also takes memory on the first card, and waits for that card's work.
-        torch.accelerator.set_device_index(int(os.environ["LOCAL_RANK"]) % torch.accelerator.device_count())
-    return torch.device(accelerator.type, torch.accelerator.current_device_index())
+        torch.accelerator.set_device_index(index)
+    return torch.device(accelerator.type, index)
 
 
 def device_name(device: torch.device) -> str:
@@ -95,59 +108,77 @@ def _gpu_problem() -> str | None:
     try:
         torch.cuda.init()
     except RuntimeError as error:
-        return f"torch {torch.__version__} says: {_one_line(error)}"
+        return f"torch {torch.__version__} says: {one_line(error)}"
     return None
-
-
-def _quantizer(files: ModelFiles, device: torch.device) -> Any:
-    """transformers' own handler of a quantized checkpoint, which knows the packages and the dtype that it needs."""
-    if not files.quantization:
-        return None
-    from transformers.quantizers import AutoHfQuantizer
-
-    try:
-        quantizer = AutoHfQuantizer.from_config(deepcopy(files.quantization), pre_quantized=True)
-        quantizer.validate_environment(device_map={"": device}, weights_only=True)
-    except (ImportError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"The quantized weights of {files.source} cannot run here: {_one_line(error)}") from error
-    return quantizer
-
-
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())
 
 
 def load_processor(files: ModelFiles) -> Any:
     if files.shape.preprocessing is None:
         raise InputError(f"{files.source} is a text-only {files.shape.model_type} model. Give a multimodal one.")
-    try:
-        processor = AutoProcessor.from_pretrained(files.source, revision=files.commit)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot load the processor of {files.source}: {error}") from error
+    home = files.processor_home
+    with _explained(f"the processor of {home.source}"):
+        processor = AutoProcessor.from_pretrained(home.source, revision=home.commit)
     if not getattr(processor, "chat_template", None) or not hasattr(processor, "image_processor"):
         raise InputError(f"{files.source} has no processor with a chat template, so its prompts cannot be built.")
     return processor
 
 
-def load_model(files: ModelFiles, dtype: str) -> Any:
-    """One process spreads a large model over its GPUs. Under torchrun each process holds a whole copy."""
-    device = best_device()
-    spread = device.type == "cuda" and torch.cuda.device_count() > 1 and "LOCAL_RANK" not in os.environ
-    try:
+def load_model(files: ModelFiles, dtype: str | None) -> Any:
+    """In the dtype that `local_machine` gives for `dtype`. An adapter is put on its base, and is not merged into it."""
+    machine, base = local_machine(files, dtype), files.base or files
+    if machine.note:
+        logging.getLogger("aim_tune").warning("%s", machine.note)
+    with _explained(f"the weights of {base.source}"):
         model, report = AutoModelForImageTextToText.from_pretrained(
-            files.source,
-            dtype=DTYPES[dtype],
-            device_map="auto" if spread else device,
+            base.source,
+            dtype=DTYPES[machine.dtype],
+            device_map=device_map(files, machine.dtype),
             output_loading_info=True,
-            revision=files.commit,
+            revision=base.commit,
         )
-    except (OSError, ValueError, torch.OutOfMemoryError) as error:
-        raise InputError(f"Cannot load the weights of {files.source}: {error}") from error
-    if missing := sorted(report["missing_keys"]):
-        raise InputError(
-            f"{files.source} lacks {len(missing)} of its weights, such as {missing[0]}. They would be random."
-        )
+    _check_whole(base, report["missing_keys"])
+    if files.base:
+        with _explained(f"the adapter {files.source} on {base.source}"):
+            report = model.load_adapter(files.source, adapter_kwargs={"revision": files.commit})
+        _check_whole(files, report.missing_keys)
+        if unused := sorted(report.unexpected_keys):
+            raise InputError(
+                f"{len(unused)} weights of the adapter {files.source}, such as {unused[0]}, have no place in "
+                f"{base.source}. Check base_model_name_or_path in its adapter_config.json."
+            )
     return model.eval()
+
+
+def device_map(files: ModelFiles, dtype: str) -> torch.device | str:
+    """One device, unless the weights need several cards. Under torchrun each process holds a whole copy.
+
+    The cards of a spread model take turns, so spreading gains only room.
+    """
+    device = best_device()
+    if device.type != "cuda" or torch.cuda.device_count() == 1 or "LOCAL_RANK" in os.environ:
+        return device
+    quantizer = quantizer_of(files, device)
+    shape = files.shape if quantizer and stays_packed(quantizer) else replace(files.shape, weight_bits=16)
+    any_card = Deployment(find_device("a100"))  # the size of weights is the same on all
+    needed_bytes = weight_bytes(shape, any_card) * DTYPES[dtype].itemsize / 2
+    free_bytes, _ = torch.cuda.mem_get_info(device)
+    return device if needed_bytes <= _WEIGHTS_SHARE_OF_A_CARD * free_bytes else "auto"
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    """Running out of GPU memory, and weights of the wrong shape, are both RuntimeErrors."""
+    try:
+        yield
+    except (OSError, ValueError, ImportError, RuntimeError, EOFError, SafetensorError, UnpicklingError) as error:
+        raise InputError(f"Cannot load {what}: {one_line(error)}") from error
+
+
+def _check_whole(files: ModelFiles, missing: Collection[str]) -> None:
+    if missing:
+        raise InputError(
+            f"{files.source} lacks {len(missing)} of its weights, such as {min(missing)}. They would be random."
+        )
 
 
 def end_tokens(model: Any, processor: Any) -> list[int]:
