@@ -54,11 +54,11 @@ class FeatureCache:
         except (OSError, SafetensorError):
             return None
         checksum = tensors.pop("checksum", None)
-        return tensors if checksum == zlib.crc32(save(tensors)) else None
+        return tensors if checksum == _checksum(tensors) else None
 
     def put(self, key: str, tensors: dict[str, Tensor]) -> None:
         tensors = {name: tensor.contiguous().cpu() for name, tensor in tensors.items()}
-        content = save(tensors | {"checksum": torch.tensor(zlib.crc32(save(tensors)))})
+        content = save(tensors | {"checksum": torch.tensor(_checksum(tensors))})
         write_whole(self._path(key), content)
         self.used_bytes += len(content)
         if self.used_bytes > self.limit_bytes:
@@ -85,3 +85,12 @@ class FeatureCache:
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.safetensors"
+
+
+def _checksum(tensors: dict[str, Tensor]) -> int:
+    """Of the names, types, shapes and numbers, which are read where they lie."""
+    checksum = 0
+    for name, tensor in sorted(tensors.items()):
+        checksum = zlib.crc32(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode(), checksum)
+        checksum = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, checksum)
+    return checksum
