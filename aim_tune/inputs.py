@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
+from torch import Tensor
+from transformers.feature_extraction_utils import BatchFeature
 from transformers.image_utils import SizeDict
 from transformers.video_utils import VideoMetadata
 
@@ -25,6 +27,23 @@ VIDEO_FRAMES = 32
 FRAMES_AS_IMAGES = 8
 
 
+class ModelInputs(BatchFeature):
+    """A processor's output, of which `to(device, dtype)` casts only the pixels, as the tuner does.
+
+    Other numbers, such as Qwen2.5-VL's seconds between frames, decide positions, which rounding would move.
+    """
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        exact = {
+            name: value
+            for name, value in self.items()
+            if isinstance(value, Tensor) and value.is_floating_point() and not name.startswith("pixel_values")
+        }
+        super().to(*args, **kwargs)
+        self.update({name: value.to(self[name].device) for name, value in exact.items()})
+        return self
+
+
 def prepare(processor: Any, messages: Messages, config: AimConfig) -> Any:
     """The inputs for `model.generate` that the tuner would give it, for one conversation in chat format.
 
@@ -32,7 +51,8 @@ def prepare(processor: Any, messages: Messages, config: AimConfig) -> Any:
     each of its pages. URLs are not fetched.
     """
     loaded, options = load_media(processor, messages, config)
-    return chat(processor, loaded, tokenize=True, return_dict=True, return_tensors="pt", processor_kwargs=options)
+    inputs = chat(processor, loaded, tokenize=True, return_dict=True, return_tensors="pt", processor_kwargs=options)
+    return ModelInputs(inputs)
 
 
 def load_media(processor: Any, messages: Messages, config: AimConfig) -> tuple[Messages, dict[str, Any]]:

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
+import transformers
 from torch import Tensor
 
 from aim_tune.config import AimConfig
@@ -29,6 +30,9 @@ HOOKS: dict[type[Step], Callable[[Any, Any], AbstractContextManager[Any]]] = {
 }
 """For a step that acts outside the decoder: from the model and the config, a context that patches it."""
 
+TRANSFORMERS_RELEASE = "5.27"
+"""The runtime reaches into the decoder's layers, whose arguments change between releases, and then fails in silence."""
+
 _installing = threading.Lock()
 
 
@@ -40,6 +44,12 @@ def apply(model: Model, config: AimConfig) -> AbstractContextManager[Model]:
 @contextmanager
 def patched(wrapped: Any, config: AimConfig, new_state: Callable[..., ForwardState] = ForwardState) -> Iterator[Any]:
     """`apply`, with a maker of each call's state. Another than the usual sees every prompt, even if none is cut."""
+    if not transformers.__version__.startswith(f"{TRANSFORMERS_RELEASE}."):
+        raise InputError(
+            f"AIM needs transformers {TRANSFORMERS_RELEASE}, and could give wrong answers under "
+            f"{transformers.__version__}. Run `pip install 'transformers=={TRANSFORMERS_RELEASE}.*'`. vLLM brings "
+            "another release, so give it an environment of its own."
+        )
     if not isinstance(config, AimConfig):
         raise InputError(f"apply takes an AimConfig, not a {type(config).__name__}. Use AimConfig.load for a file.")
     if config.lacks_function:
