@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from aim_tune.results.result import Result
     from aim_tune.runtime.patch import apply
     from aim_tune.tuning import evaluate_setting, tune
+    from aim_tune.verify.verdict import verify_server
 
 __all__ = [
     "AimConfig",
@@ -25,6 +26,7 @@ __all__ = [
     "prepare",
     "select",
     "tune",
+    "verify_server",
 ]
 
 # These load on first use, so that planning needs no torch and serving needs no Optuna.
@@ -37,6 +39,7 @@ _HOMES = {
     "Result": "aim_tune.results.result",
     "evaluate_setting": "aim_tune.tuning",
     "tune": "aim_tune.tuning",
+    "verify_server": "aim_tune.verify.verdict",
 }
 
 

@@ -17,7 +17,7 @@ import torch
 
 from aim_tune import AimConfig, Result, prepare
 from aim_tune.data import Item, read_slice
-from aim_tune.evaluate.loading import choose_dtype, load_model, load_processor
+from aim_tune.evaluate.loading import load_model, load_processor
 from aim_tune.evaluate.prompts import conversation
 from aim_tune.model_files import read_model
 from aim_tune.report.verdict import verdict_text
@@ -67,7 +67,7 @@ def command_for(name: str, search: Search, arguments: argparse.Namespace) -> tup
 def pass_seconds(items: tuple[Item, ...], unreduced: AimConfig, whole: bool) -> float:
     """Preprocessing and `generate()`, item by item, on a loaded and warm model. Scaled up unless it is `whole`."""
     files = read_model(SMALL)
-    processor, model = load_processor(files), load_model(files, choose_dtype(None))
+    processor, model = load_processor(files), load_model(files, None)
 
     @torch.inference_mode()
     def answer(item: Item) -> None:

@@ -6,6 +6,7 @@ are dear to compute. Its *reduction* (merging and pruning) acts on those feature
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -94,8 +95,16 @@ class Space:
 
     def candidates(self, encodings: Sequence[AimConfig], tried: Sequence[AimConfig] = ()) -> list[Candidate]:
         """The reductions of `encodings`, the baselines, and the settings that were `tried` before."""
-        searched = [replace(encoding, **values) for encoding in encodings for values in self.reductions]
+        searched = [config for encoding in encodings for config in self._reductions_of(encoding)]
         return thin_out(self.costing, self.budget, searched, self.baselines, tried)
+
+    def _reductions_of(self, encoding: AimConfig) -> list[AimConfig]:
+        """Without those that gain next to nothing on the encoding alone. Only luck could make one of them win."""
+        configs = [replace(encoding, **values) for values in self.reductions]
+        costs = self.costing.table([*configs, replace(encoding, **self.ladder[0])])
+        fits, cost = budget_used(costs, self.costing.limits(self.budget)) <= 1, costs[self.budget.objective]
+        gains = (cost * LEAST_SPEEDUP <= cost[-1]) | (fits > fits[-1])
+        return [replace(encoding, **self.ladder[0]), *compress(configs, gains)]
 
 
 def _grid(steps: Sequence[type[Step]], scope: Scope) -> list[Values]:

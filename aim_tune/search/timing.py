@@ -10,7 +10,9 @@ from aim_tune.evaluate.stopwatch import time_in_turns
 from aim_tune.results.result import Timed
 from aim_tune.search.confirm import as_stored
 
-TIMED_REQUESTS = 3
+TIMED_REQUESTS = (3, 5)
+"""The fewest and the most. One for every so many held-out items keeps the timing a small part of a search."""
+_ITEMS_FOR_EACH = 20
 MOST_ANSWER_TOKENS = 512
 _STEP = "Timing whole requests"
 
@@ -22,7 +24,7 @@ def timings_of(
     configs = list(dict.fromkeys([measurements.unreduced, *configs]))
     answer_tokens = min(answer_tokens, MOST_ANSWER_TOKENS)
     warm_up, *places = _distinct_requests(measurements, holdout)
-    places = places[:TIMED_REQUESTS] or [warm_up]
+    places = places[: np.clip(len(holdout) // _ITEMS_FOR_EACH, *TIMED_REQUESTS)] or [warm_up]
     # Times compare only with those that were taken in turn with them.
     kind = f"timed on {device}, {answer_tokens} tokens, in turns of {[str(config) for config in configs]}"
     if measurements.measured(kind, places, configs) < len(places):
