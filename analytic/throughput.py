@@ -71,7 +71,7 @@ def _largest_batches(
         batch = int(batches[unsettled].max())
         rows = np.flatnonzero(unsettled & (batches == batch))
         costs = predict(
-            shape, requests, [settings[row] for row in rows], replace(deployment, batch_size=batch), statistic
+            shape, requests, [settings[row] for row in rows.tolist()], replace(deployment, batch_size=batch), statistic
         )
         fits = costs["memory_gb"] <= capacity_gb
         bound = batch * (capacity_gb - fixed_gb) // (costs["memory_gb"] - fixed_gb)

@@ -5,7 +5,7 @@ python -m studies.calibration_accuracy record timings.jsonl HuggingFaceTB/SmolVL
 python -m studies.calibration_accuracy report timings.jsonl
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -59,6 +59,8 @@ CASES = {
     "batch": Case([SQUARE], 512, 300, [Setting(0.25, merge="ward", encoder_ratio=0.46)], batch_size=4),
 }
 LONG_ANSWER_TOKENS = 64
+ErrorRows = dict[tuple[str, str, str], dict[str, float]]
+"""For each model, case and setting, the value in each column."""
 
 app = typer.Typer(add_completion=False)
 
@@ -81,7 +83,7 @@ def record(timings: Path, model: str, cases: list[str], repeats: int = 3) -> Non
     for name in cases:
         case = CASES[name]
         settings = [Setting(), *case.settings]
-        configs = [AimConfig(**setting.to_dict() | {"image_size": case.image_size}) for setting in settings]
+        configs = [replace(AimConfig(**asdict(setting)), image_size=case.image_size) for setting in settings]
         request, measured = local.time(case.visuals, case.text_tokens, configs, case.batch_size, repeats)
         with timings.open("ab") as file:
             for setting, timing in zip(settings, measured, strict=True):
@@ -93,7 +95,8 @@ def record(timings: Path, model: str, cases: list[str], repeats: int = 3) -> Non
 def report(timings: Path, device: str = "local") -> None:
     calibrated = find_device(device)
     rows = [TypeAdapter(Row).validate_json(line) for line in timings.read_text().splitlines()]
-    times, speedups = {}, {}
+    times: ErrorRows = {}
+    speedups: ErrorRows = {}
     for row in rows:
         deployment = Deployment(calibrated, batch_size=CASES[row.case].batch_size, answer_tokens=DECODE_STEPS)
         predicted, unreduced = (_predicted(row, setting, deployment) for setting in (row.setting, Setting()))
