@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 WORKLOAD = "Model and workload"
 SETTING = "Setting"
-BUDGET = "Budget (any of them together; by default, half the FLOPs)"
+BUDGET = "Budget (any of them together; by default, --max-drop 3)"
 SERVING = "Where it will serve"
 OUTPUT = "Output"
 
@@ -36,7 +36,7 @@ _READING = [
     Parameter("Go on without rows that cannot be used.", name="skip_bad_rows", type=bool),
     Parameter("Download the media whose URLs are in the data.", name="allow_urls", type=bool),
 ]
-_FLAGS = {each.name: f"budget_{each.name}" for each in Budget.parameters() if each.name != "max_drop"}
+_FLAGS = {each.name: f"budget_{each.name}" for each in Budget.parameters() if each.name not in ("max_drop", "speedup")}
 _FLAGS["columns"] = "column"
 _PER_DEVICE = {"device": " Repeat it to compare devices.", "price_per_hour": " Give one for each --device, in order."}
 
