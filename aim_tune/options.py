@@ -29,9 +29,12 @@ class Sample(Parameters):
 
 @dataclass(frozen=True)
 class Generation(Parameters):
-    dtype: Annotated[str | None, Parameter("What to evaluate in. By default, the fastest.", choices=_DTYPES)] = None
+    dtype: Annotated[
+        str | None,
+        Parameter("The number format in which the model runs here. By default, the fastest.", choices=_DTYPES),
+    ] = None
     max_new_tokens: Annotated[
-        int | None, Parameter("The longest answer. By default, it fits the label and the unreduced answer.", *_TOKENS)
+        int | None, Parameter("The longest answer to generate. By default, the model ends its own answers.", *_TOKENS)
     ] = None
 
 
@@ -41,16 +44,19 @@ class Serving(Parameters):
         str,
         Parameter("The GPU to plan for: a name from `aim-tune devices`, a file, or local for this machine.", "text"),
     ] = "a100"
-    target: Annotated[str, Parameter("The server.", choices=TARGETS)] = Deployment.target
+    target: Annotated[str, Parameter("What will serve the model.", choices=TARGETS)] = Deployment.target
     batch_size: Annotated[int, Parameter("Requests that are served together.", *POSITIVE)] = Deployment.batch_size
     weight_bits: Annotated[int, Parameter("Precision of the LLM's weights: 16, 8 or 4.", "16, 8 or 4")] = 16
     answer_tokens: Annotated[
         int | None, Parameter("Tokens in an answer. By default, as many as a search sees, and otherwise 64.", *POSITIVE)
     ] = None
     price_per_hour: Annotated[
-        float | None, Parameter("What the device costs, to show the cost of 1,000 requests.", *_PRICE)
+        float | None,
+        Parameter("What the device costs an hour, in any currency, to show the cost of 1,000 requests.", *_PRICE),
     ] = None
-    statistic: Annotated[str, Parameter("Which of a slice's requests to cost.", choices=STATISTICS)] = "mean"
+    statistic: Annotated[
+        str, Parameter("With data, cost the mean request or the 95th percentile.", choices=STATISTICS)
+    ] = "mean"
 
     def deployment(self) -> Deployment:
         device, answer_tokens = find_device(self.device), self.answer_tokens or Deployment.answer_tokens

@@ -67,7 +67,7 @@ def outlook_text(outlook: Outlook) -> str:
         else "No setting is predicted to make it faster there.",
         f"With {outlook.held_out_items} held-out items, the smallest loss that this slice can prove is "
         f"{outlook.least_provable_drop:.1f} points.",
-        f"The search runs on {outlook.machine}, in {outlook.dtype}. {outlook.note or ''}".rstrip(),
+        f"The search runs on {outlook.machine}, in {outlook.dtype}.",
     ]
     return "\n".join(map(printable, lines))
 

@@ -18,4 +18,3 @@ class Outlook:
     machine: str
     """Where the search itself runs."""
     dtype: str
-    note: str | None

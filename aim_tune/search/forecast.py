@@ -44,7 +44,7 @@ def outlook_of(subject: Subject, space: Space, holdout: Sequence[int], machine: 
     best_speedup = max(1.0, unreduced.request_ms / float(least_ms))
     provable = least_provable_drop(groups_of(items))
     deployment = space.costing.deployment
-    return Outlook(deployment, unreduced, best_speedup, len(items), provable, machine.name, machine.dtype, machine.note)
+    return Outlook(deployment, unreduced, best_speedup, len(items), provable, machine.name, machine.dtype)
 
 
 def expected_work(space: Space, work: Work, trials: int, held_out: int) -> float:
