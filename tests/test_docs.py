@@ -12,7 +12,9 @@ from typer.main import get_command
 from aim_tune import AimConfig, Budget, prepare, tune
 from aim_tune.cli.app import COMMANDS, app
 from aim_tune.export.write import export_run
+from analytic.device_files import devices_folder
 from tests.checkpoints import noise_image, noise_video, save_slice
+from tests.slow_device import save_slow_device
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -49,6 +51,7 @@ def example(checkpoint, tmp_path_factory):
 def in_example(example, private_modules, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(example, tmp_path, dirs_exist_ok=True))
     monkeypatch.setattr("aim_tune.search.study.TRIALS", 2)
+    save_slow_device(devices_folder() / "local.json")
     monkeypatch.setattr("aim_tune.data.demo._DEFAULT_ITEMS", {"image": 8})
 
 

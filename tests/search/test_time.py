@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict, replace
+from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
@@ -15,14 +15,12 @@ from aim_tune.evaluate.loading import load_model
 from analytic.devices import find_device
 from studies.sharing import speedup_of_processes
 from tests.checkpoints import save_slice
+from tests.slow_device import save_slow_device
 
 
 @pytest.fixture(scope="module")
 def slow(tmp_path_factory):
-    path = tmp_path_factory.mktemp("device") / "slow.json"
-    device = replace(find_device("a100"), name="slow", peak_tflops=1e-5, float32_tflops=1.0, sms=1)
-    path.write_text(json.dumps(asdict(device)))
-    return str(path)
+    return save_slow_device(tmp_path_factory.mktemp("device") / "slow.json")
 
 
 @pytest.fixture(scope="module")
