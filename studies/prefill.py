@@ -1,6 +1,8 @@
 """Time and memory of the patched LLM beside stock SDPA, on random weights and with no network.
 
 python -m studies.prefill [WORKLOAD ...]
+
+It repeats one prompt, which hides what a GPU does once for each new shape. For a GPU, use `studies.gpu`.
 """
 
 import argparse
@@ -56,7 +58,6 @@ WORKLOADS = {
     "wide": Workload(QWEN2_7B, 4, AimConfig(0.25, 2, 4), repeats=1),
     "32-frames": Workload(SMALL, 2, AimConfig(0.25, 1, 3), repeats=1, masking=False),
     "320-frames": Workload(SMALL, 2, AimConfig(0.25, 1, 3), frames=320, repeats=1, masking=False),
-    "llava-ov-7b": Workload(QWEN2_7B, 28, AimConfig(0.25, 14, 22), repeats=10),
 }
 
 
@@ -182,7 +183,7 @@ def report(name: str, load: Workload) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS))
-    names = parser.parse_args().workloads or [n for n in WORKLOADS if DEVICE.type == "cuda" or n != "llava-ov-7b"]
+    names = parser.parse_args().workloads or list(WORKLOADS)
     hardware = torch.cuda.get_device_name() if DEVICE.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
     print(f"{hardware}, {DTYPE}, torch {torch.__version__}")
     for name in names:
