@@ -23,7 +23,7 @@ QUESTION_TOKENS = 32
 """The most text tokens whose attention the `question` ranker reads."""
 RANK_ELEMENTS = {"cpu": 2**22, "gpu": 2**25}
 RANK_ROWS = {"cpu": (16, 96), "gpu": (1, 2**25)}
-_CUT_CALLS = 21
+_CUT_CALLS = 22
 """Choosing the best tokens, and gathering their roles, states and positions."""
 _RANDOM_CALLS, _QUESTION_CALLS = 16, 19
 _PAGERANK_CALLS, _BLOCK_CALLS = 9, 16
