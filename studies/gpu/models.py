@@ -49,8 +49,7 @@ def _llava_onevision(small: bool) -> tuple[Any, Any]:
         video_token_index=_IDS["video_token_id"],
     )
     side = config.vision_config.image_size
-    most_tiles = 2 if small else 6
-    tiles = range(1, most_tiles + 1)
+    tiles = range(1, 3 if small else 7)
     config.image_grid_pinpoints = [[side * rows, side * columns] for rows in tiles for columns in tiles]
     size = {"height": side, "width": side}
     processor = hf.LlavaOnevisionProcessor(
@@ -81,9 +80,8 @@ def _qwen3_vl(small: bool) -> tuple[Any, Any]:
     config = hf.Qwen3VLConfig(
         text_config=text, vision_config=dict(vision, out_hidden_size=text["hidden_size"]), **marks
     )
-    image_pixels = {"shortest_edge": 64**2, "longest_edge": 128**2 if small else 4096**2}
     processor = hf.Qwen3VLProcessor(
-        hf.Qwen2VLImageProcessor(patch_size=16, size=image_pixels),
+        hf.Qwen2VLImageProcessor(patch_size=16, size={"shortest_edge": 256**2, "longest_edge": 4096**2}),
         _tokenizer(),
         hf.Qwen3VLVideoProcessor(patch_size=16, size={"shortest_edge": 4096, "longest_edge": 25_165_824}),
         chat_template=_TEMPLATE.replace("MEDIA", "<start><{{ part.type }}><end>"),

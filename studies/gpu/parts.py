@@ -75,7 +75,7 @@ def search(name: str, folder: Path, device: str, small: bool) -> dict[str, Any]:
     torch.cuda.empty_cache()
     items, trials = (8, 2) if small else (32, 8)
     start = time.monotonic()
-    run = tune(folder, budget=Budget(fraction=0.5), limit=items, trials=trials, device=device)
+    run = tune(folder, budget=Budget(fraction=0.7), limit=items, trials=trials, device=device)
     seconds = round(time.monotonic() - start, 1)
     return {"items": items, "settings_run": len(run.trials), "chosen": str(run.chosen.config), "seconds": seconds}
 
