@@ -44,7 +44,7 @@ def test_the_command_writes_measurements_beside_predictions_with_the_hardware(tm
 
 
 def test_the_search_ends_with_a_reduced_setting(tmp_path):
-    figures = parts.search("qwen3-vl-8b", tmp_path, "h100", small=True)
+    figures = parts.search("llava-onevision-7b", tmp_path, "h100", small=True)
     assert figures["settings_run"] > 1 and figures["chosen"] != "unreduced"
 
 
