@@ -11,6 +11,7 @@ from torch import Tensor
 
 from aim_tune.config import AimConfig
 from aim_tune.runtime.cache import check_cache, is_thinned
+from aim_tune.runtime.cudnn import avoid_cudnn
 from aim_tune.runtime.decoder import run_decoder
 from aim_tune.runtime.encoder.patch import reduced_encoder
 from aim_tune.runtime.kernel import intercept, stock_kernel
@@ -78,6 +79,7 @@ def patched(wrapped: Any, config: AimConfig, new_state: Callable[..., ForwardSta
             wrap(undo, layer, "forward", partial(_enter_layer, number))
         attentions = [layer.self_attn for layer, linear in zip(decoder.layers, kinds.linear, strict=True) if not linear]
         intercept(undo, attentions, "aim", _attend)
+        avoid_cudnn(undo, [model.base_model, model.get_encoder("image")])
         yield wrapped
 
 

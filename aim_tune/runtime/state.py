@@ -29,6 +29,8 @@ class ForwardState:
         """The scores of the last cut, which linear-attention layers reuse because they have none of their own."""
         self.visibility = Visibility()
         self.masks: dict[int | None, Tensor | None] = {}
+        self.rotations: dict[Tensor, Tensor] = {}
+        """From each of the first layer's position embeddings to its part for the present tokens."""
         self.records = False
 
     def merge(self, embeds: Tensor, live: Tensor, arguments: dict[str, Any]) -> tuple[Tokens, Tensor]:
@@ -56,7 +58,7 @@ class ForwardState:
             hidden = take(hidden, self._cut(number))
         tokens = self.tokens
         if tokens is not self.first:
-            kwargs["position_embeddings"] = tuple(take(part, tokens.slot) for part in kwargs["position_embeddings"])
+            kwargs["position_embeddings"] = tuple(map(self._rotation, kwargs["position_embeddings"]))
         # Flash attention would read gaps in the positions as the borders of packed sequences.
         kwargs["position_ids"] = None
         cache = kwargs.get("cache")
@@ -101,18 +103,25 @@ class ForwardState:
 
     def _cut(self, number: int) -> Tensor:
         tokens = self.tokens
-        keep = torch.zeros_like(tokens.visual)
         if number in self.ranked_cuts:
             if self.attention is not None:
-                self.scores = self._rank(self.attention).to(keep.device)
+                self.scores = self._rank(self.attention).to(tokens.visual.device)
             # Before any attention layer has run, every score ties.
-            scores = keep if self.scores is None else self.scores
+            scores = tokens.visual if self.scores is None else self.scores
             keep = best_visual(scores, tokens.visual, tokens.ordinal, self.device_counts[number])
+        else:
+            keep = torch.zeros_like(tokens.visual)
         self.tokens, index = tokens.only(keep, self.counts[number])
         self.scores = None if self.scores is None else self.scores.gather(1, index)
         self.attention = None
         self.masks.clear()
+        self.rotations.clear()
         return index
+
+    def _rotation(self, whole: Tensor) -> Tensor:
+        if whole not in self.rotations:
+            self.rotations[whole] = take(whole, self.tokens.slot)
+        return self.rotations[whole]
 
     def _rank(self, attention: LayerAttention) -> Tensor:
         ranker = self.config.ranker
