@@ -11,7 +11,7 @@ import numpy as np
 
 from analytic.kernels import Amount, Work, float32_matmul, passes
 from analytic.parameter import SHARE, Parameter
-from analytic.steps.step import Counts, Scope, Stage, Step, StepCost, Tally, Values, distinct, exact
+from analytic.steps.step import Counts, Scope, Stage, Step, StepCost, Tally, Values, distinct, exact, percent
 from analytic.ward import PROMPT_PACE, ward_bytes, ward_work
 
 MERGES = ("bipartite", "ward")
@@ -128,6 +128,10 @@ class Merging(Step):
         if self.merge == "ward" and self.ratio < 1:
             return [f"ratio {self.ratio:g} ward"]
         return [f"ratio {self.ratio:g} weighted" if self.weighted else f"ratio {self.ratio:g}"]
+
+    def plain_words(self, layers: int) -> list[str]:
+        how = " (Ward)" if self.merge == "ward" else " (weighted)" if self.weighted else ""
+        return [f"tokens merged to {percent(self.ratio)}{how}"]
 
     def merged_count(self, tokens: int) -> int:
         return merged_count(tokens, self.ratio)

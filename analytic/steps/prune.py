@@ -14,7 +14,7 @@ from analytic.kernels import Amount, Work, diagonal_blocks, float32_matmul, pass
 from analytic.parameter import Parameter
 from analytic.shapes import MAX_LAYER, Decoder, ModelShape
 from analytic.steps.merge import FINE_RATIOS
-from analytic.steps.step import Counts, Scope, Stage, Step, StepCost, Tally, Values, distinct, exact
+from analytic.steps.step import Counts, Scope, Stage, Step, StepCost, Tally, Values, distinct, exact, percent
 
 RANKER_NAMES = ("pagerank", "question", "last-token", "random")
 CUSTOM_RANKER = "custom"
@@ -112,6 +112,17 @@ class Pruning(Step):
         if self.ranker != "pagerank":
             words.append(f"{CUSTOM_RANKER if callable(self.ranker) else self.ranker} ranker")
         return words
+
+    def plain_words(self, layers: int) -> list[str]:
+        assert self.l1 is not None and self.l2 is not None
+        if self.l1 >= layers:
+            return []
+        whole, end = 100, min(self.l2, layers)
+        left = self.tokens_per_layer(whole, layers)[-1] / whole
+        how = f" ({CUSTOM_RANKER if callable(self.ranker) else self.ranker} ranker)"
+        if end == self.l1 + 1 and not left:
+            return [f"all visual tokens dropped after layer {self.l1}"]
+        return [f"tokens pruned after layer {self.l1} to {percent(left) if left else 'none'} by layer {end}{how}"]
 
     def check(self) -> None:
         if self.l1 is None and self.l2 is None:
