@@ -15,6 +15,8 @@ class Experts:
     mlp: int
     dense_layers: tuple[int, ...] = ()
     """Layers, from 0, that have a plain MLP instead."""
+    shared_mlp: int = 0
+    """The width of a plain MLP that every token goes through as well."""
 
 
 @dataclass(frozen=True)
@@ -91,10 +93,15 @@ class Decoder:
             count, active, width = self.experts.count, self.experts.active, self.experts.mlp
             router = Linear(self.hidden, count)
             mlp = [router, Linear(self.hidden, 2 * width, count, active), Linear(width, self.hidden, count, active)]
+            if self.experts.shared_mlp:
+                mlp += self._gated_mlp(self.experts.shared_mlp, fused)
         else:
-            up = [Linear(self.hidden, 2 * self.mlp)] if fused else [Linear(self.hidden, self.mlp)] * 2
-            mlp = [*up, Linear(self.mlp, self.hidden)]
+            mlp = self._gated_mlp(self.mlp, fused)
         return [*attention, Linear(inner, self.hidden), *mlp]
+
+    def _gated_mlp(self, width: int, fused: bool) -> list[Linear]:
+        up = [Linear(self.hidden, 2 * width)] if fused else [Linear(self.hidden, width)] * 2
+        return [*up, Linear(width, self.hidden)]
 
 
 @dataclass(frozen=True)

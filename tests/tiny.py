@@ -28,6 +28,16 @@ _QWEN_VISION = dict(depth=2, num_heads=2, patch_size=4, spatial_merge_size=2, te
 _QWEN25_VISION = dict(_QWEN_VISION, hidden_size=16, intermediate_size=24, out_hidden_size=48)
 _QWEN3_VISION = dict(_QWEN25_VISION, num_position_embeddings=16)
 _DEEPSTACK = dict(_QWEN3_VISION, deepstack_visual_indexes=[0, 1])
+_EXPERTS = dict(num_experts=4, num_experts_per_tok=2, moe_intermediate_size=16)
+_HYBRID = dict(
+    _TEXT,
+    rope_parameters=dict(_MROPE["rope_parameters"], partial_rotary_factor=1.0),
+    layer_types=["linear_attention", "full_attention"] * (LAYERS // 2),
+    linear_key_head_dim=8,
+    linear_value_head_dim=8,
+    linear_num_key_heads=2,
+    linear_num_value_heads=4,
+)
 
 CONFIGS = {
     "llava": dict(text_config=_LLAMA, vision_config=_CLIP, image_token_index=IMAGE, image_seq_length=16),
@@ -39,23 +49,10 @@ CONFIGS = {
         _QWEN, text_config=_MROPE, vision_config=dict(_QWEN25_VISION, window_size=16, fullatt_block_indexes=[1])
     ),
     "qwen3_vl": dict(_QWEN, text_config=_MROPE, vision_config=_DEEPSTACK),
-    "qwen3_vl_moe": dict(
-        _QWEN,
-        text_config=dict(_MROPE, num_experts=4, num_experts_per_tok=2, moe_intermediate_size=16),
-        vision_config=_DEEPSTACK,
-    ),
-    "qwen3_5": dict(
-        _QWEN,
-        text_config=dict(
-            _TEXT,
-            rope_parameters=dict(_MROPE["rope_parameters"], partial_rotary_factor=1.0),
-            layer_types=["linear_attention", "full_attention"] * (LAYERS // 2),
-            linear_key_head_dim=8,
-            linear_value_head_dim=8,
-            linear_num_key_heads=2,
-            linear_num_value_heads=4,
-        ),
-        vision_config=_QWEN3_VISION,
+    "qwen3_vl_moe": dict(_QWEN, text_config=_MROPE | _EXPERTS, vision_config=_DEEPSTACK),
+    "qwen3_5": dict(_QWEN, text_config=_HYBRID, vision_config=_QWEN3_VISION),
+    "qwen3_5_moe": dict(
+        _QWEN, text_config=dict(_HYBRID, **_EXPERTS, shared_expert_intermediate_size=24), vision_config=_QWEN3_VISION
     ),
     "idefics3": _IDEFICS,
     "smolvlm": _IDEFICS,

@@ -96,4 +96,5 @@ def _experts(config: Config, layers: int) -> Experts:
         active=size(config, "num_experts_per_tok"),
         mlp=size(config, "moe_intermediate_size"),
         dense_layers=tuple(layer for layer in range(layers) if layer in dense or (layer + 1) % step),
+        shared_mlp=config.get("shared_expert_intermediate_size") or 0,
     )

@@ -205,7 +205,7 @@ def test_ragged_second_turns_equal_their_single_runs(model, family):
     seconds = [tiny_prompt(family, 8, "image", 2, seed=2), tiny_prompt(family, "image", 1, seed=3)]
     thirds = [tiny_prompt(family, 2, seed=4), tiny_prompt(family, 5, seed=5)]
     with apply(model, CONFIG):
-        if family == "qwen3_5":
+        if family.startswith("qwen3_5"):
             with pytest.raises(InputError, match="one conversation at a time"):
                 turn_by_turn(model, family, firsts, seconds)
             return
