@@ -1,18 +1,21 @@
 """Read a model's shape from the settings that transformers saves, without importing transformers."""
 
+import re
+
 from analytic.errors import InputError
-from analytic.families import DECODERS, FAMILIES
+from analytic.families import DECODERS, FAMILIES, unsupported
 from analytic.families.fields import Config
+from analytic.quantization import quantized
 from analytic.shapes import ModelShape
 
 
 def shape_from(config: Config, image_processor: Config, video_processor: Config) -> ModelShape:
     """The shape of the model with this `config.json`. Omitted sizes take transformers' defaults."""
     try:
-        return _shape(config, image_processor, video_processor)
+        return quantized(_shape(config, image_processor, video_processor), config.get("quantization_config") or {})
     except InputError:
         raise
-    except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError, re.error) as error:
         raise InputError(
             f"The model's configuration is not in the layout that transformers saves ({error!r}). Check its files."
         ) from error
@@ -21,12 +24,9 @@ def shape_from(config: Config, image_processor: Config, video_processor: Config)
 def _shape(config: Config, image_processor: Config, video_processor: Config) -> ModelShape:
     model_type = config.get("model_type")
     if model_type in DECODERS:
-        return ModelShape(model_type, DECODERS[model_type].read(config), weight_bits=_weight_bits(config))
+        return ModelShape(model_type, DECODERS[model_type].read(config))
     if model_type not in FAMILIES:
-        raise InputError(
-            f"Models of type {model_type!r} cannot be costed. The supported types are {', '.join(sorted(FAMILIES))}. "
-            "If the model has a transformers-native release (often named '-hf'), give that."
-        )
+        raise unsupported(config)
     family = FAMILIES[model_type]
     if "text_config" not in config and not family.flat:
         raise InputError(
@@ -43,16 +43,4 @@ def _shape(config: Config, image_processor: Config, video_processor: Config) -> 
     decoder = DECODERS[text_type].read({**text, "tie_word_embeddings": tied})
     config = {**config, "tower_type": family.tower_type(config["vision_config"])}
     tower, tiling = family.read(config, image_processor, video_processor, decoder.hidden)
-    return ModelShape(model_type, decoder, tower, tiling, _weight_bits(config))
-
-
-def _weight_bits(config: Config) -> int:
-    """The width of the LLM's matrices. A scheme that does not state one counts as 16, which never understates."""
-    scheme = config.get("quantization_config") or {}
-    stated = [group.get("weights", {}).get("num_bits") for group in scheme.get("config_groups", {}).values()]
-    if scheme.get("load_in_4bit"):
-        return 4
-    if scheme.get("load_in_8bit") or scheme.get("quant_method") == "fp8":
-        return 8
-    bits = scheme.get("bits") or max(filter(None, stated), default=16)
-    return 4 if bits <= 4 else 8 if bits <= 8 else 16
+    return ModelShape(model_type, decoder, tower, tiling, idle_weights=family.idle_weights(config, decoder.hidden))

@@ -23,14 +23,20 @@ PASS_CALLS = 60
 """Operations outside the layers: padding masks, positions, pooling, and placing the features in the prompt."""
 
 
-def encode(tower: Tower | None, request: Request, deployment: Deployment, embedded_patches: int = 0) -> Work:
-    """`embedded_patches` is how many patches are embedded, if that is not the length of the request's sequences."""
+def encode(
+    tower: Tower | None,
+    request: Request,
+    deployment: Deployment,
+    embedded_patches: int = 0,
+    pooled: Request | None = None,
+) -> Work:
+    """Where the blocks get fewer patches, `embedded_patches` are embedded, and those of `pooled` are pooled."""
     if tower is None or not request.patches:
         return Work()
     device, batch = deployment.device, deployment.batch_size
     rows = batch * sum(request.patches)
     embedded = batch * embedded_patches or rows
-    work = matmul(device, embedded, tower.patch_values, tower.hidden)
+    work = matmul(device, embedded, tower.patch_values + tower.position_table, tower.hidden)
     work += passes(device, 14.0 * embedded * (tower.patch_values + tower.hidden), PASS_CALLS)
     work += _token_wise(tower, rows, deployment) * tower.layers
     whole = Counter(request.patches).items()
@@ -39,6 +45,8 @@ def encode(tower: Tower | None, request: Request, deployment: Deployment, embedd
     if tower.pooling_head:
         work += matmul(device, rows, tower.hidden, 2 * tower.hidden)
     projected = batch * (request.projected_tokens or sum(request.frames))
+    if tower.pools_by_product:
+        work += matmul(device, projected, max((pooled or request).patches), tower.hidden)
     for inputs, outputs in tower.projector * (1 + tower.deepstack):
         work += matmul(device, projected, inputs, outputs) + elementwise(deployment, COPY, projected * outputs)
     return work
@@ -52,7 +60,7 @@ def _token_wise(tower: Tower, rows: int, deployment: Deployment) -> Work:
     values = rows * tower.hidden
     work += (elementwise(deployment, norm, values) + elementwise(deployment, RESIDUAL, values)) * 2
     work += elementwise(deployment, activation, rows * tower.mlp)
-    if tower.packed:
+    if tower.packed or tower.rotary:
         work += elementwise(deployment, FLOAT32_ROTARY, 2 * values) + elementwise(deployment, COPY, values)
     return work
 
@@ -61,6 +69,9 @@ def _attend(tower: Tower, lengths: Iterable[tuple[int, int]], deployment: Deploy
     """One layer's attention within sequences, given as (length, how many)."""
     work = Work()
     sizes = (tower.heads, tower.heads, tower.hidden // tower.heads)
+    if tower.joined and deployment.eager:
+        patches = deployment.batch_size * sum(length * count for length, count in lengths)
+        return attention(deployment.device, patches, *sizes, causal=False)
     for length, count in lengths:
         sequences = count * deployment.batch_size
         together = attention(deployment.device, length, *sizes, sequences=sequences, causal=False)

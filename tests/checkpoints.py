@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, decoders, models
 
 from aim_tune.data import Item, Message
 from aim_tune.data.video import encode_video
-from tests.tiny import tiny_model
+from tests.tiny import VIDEO, tiny_model
 
 _SPECIAL = [
     "<pad>", "<s>", "<end_of_utterance>", "<image>", "<video>", "<start>", "<end>", "<unk>",
@@ -23,16 +23,25 @@ _TEMPLATE = (
     "{% if part['type'] == 'text' %}{{ part['text'] }}{% elif part['type'] == 'image' %}IMAGE{% else %}VIDEO{% endif %}"
     "{% endfor %}{% endfor %}{% if add_generation_prompt %} A:{% endif %}"
 )
+_OWN_NAMES = {
+    "glm": {"<fake_token_around_image>": "<|begin_of_video|>", "<global-img>": "<|end_of_video|>"},
+    "gemma4": {"<video>": "<|video|>"},
+}
+"""The special tokens whose names a family's processor insists on."""
 
 
-def _tokenizer():
+def _tokenizer(family=""):
+    own = _OWN_NAMES.get("glm" if family.startswith("glm") else family, {})
+    special = [own.get(token, token) for token in _SPECIAL]
     characters = string.printable[:97] + "äöüéèàçñßøåæ€"
-    core = Tokenizer(models.BPE({token: n for n, token in enumerate([*_SPECIAL, *characters])}, [], unk_token="<unk>"))
+    core = Tokenizer(models.BPE({token: n for n, token in enumerate([*special, *characters])}, [], unk_token="<unk>"))
     core.decoder = decoders.Fuse()
-    core.add_special_tokens(_SPECIAL)
-    names = dict.fromkeys(["image_token", "context_image_token"], "<image>") | {"video_token": "<video>"}
+    core.add_special_tokens(special)
+    names = dict.fromkeys(["image_token", "context_image_token"], "<image>") | {"video_token": special[VIDEO]}
     names |= dict.fromkeys(["vision_start_token", "start_image_token", "boi_token"], "<start>")
     names |= dict.fromkeys(["vision_end_token", "end_image_token", "eoi_token"], "<end>")
+    if family == "gemma4":
+        names |= dict.fromkeys(["audio_token", "boa_token", "eoa_token"], "<global-img>")
     ends = dict(pad_token="<pad>", bos_token="<s>", eos_token="<end_of_utterance>", unk_token="<unk>")
     return hf.PreTrainedTokenizerFast(tokenizer_object=core, extra_special_tokens=names, **ends)
 
@@ -43,7 +52,12 @@ def _processor(family):
         marks = [f"<start>{mark}<end>" for mark in marks]
     if family == "gemma3":
         marks[0] = "<start>"
-    common = dict(tokenizer=_tokenizer(), chat_template=_TEMPLATE.replace("IMAGE", marks[0]).replace("VIDEO", marks[1]))
+    if family == "gemma4":
+        marks[1] = "<|video|>"
+    if family.startswith("glm"):
+        marks = ["<start><image><end>", "<|begin_of_video|><video><|end_of_video|>"]
+    template = _TEMPLATE.replace("IMAGE", marks[0]).replace("VIDEO", marks[1])
+    common = dict(tokenizer=_tokenizer(family), chat_template=template)
     square, crop = {"height": 16, "width": 16}, dict(size={"shortest_edge": 16}, crop_size={"height": 16, "width": 16})
     large = dict(size={"height": 32, "width": 32})
     grid = dict(image_grid_pinpoints=[[16, 32], [32, 16], [32, 32]])
@@ -78,6 +92,23 @@ def _processor(family):
             return hf.InternVLProcessor(images, video_processor=video, image_seq_length=16, **common)
         case "gemma3":
             return hf.Gemma3Processor(hf.Gemma3ImageProcessor(**large), image_seq_length=16, **common)
+        case "gemma4":
+            budget = dict(patch_size=4, pooling_kernel_size=2, max_soft_tokens=70)
+            images, video = hf.Gemma4ImageProcessor(**budget), hf.Gemma4VideoProcessor(**budget, num_frames=6)
+            return hf.Gemma4Processor(hf.Gemma4AudioFeatureExtractor(), images, video_processor=video, **common)
+        case "glm4v" | "glm4v_moe":
+            images, video = hf.Glm4vImageProcessor(**native), hf.Glm4vVideoProcessor(**native)
+            return hf.Glm4vProcessor(images, video_processor=video, **common)
+        case "glm46v":
+            images, video = hf.Glm46VImageProcessor(**native), hf.Glm46VVideoProcessor(**native)
+            return hf.Glm46VProcessor(images, video_processor=video, **common)
+        case "mistral3":
+            images = hf.PixtralImageProcessor(size={"longest_edge": 64}, patch_size=4)
+            names = dict(image_token="<image>", image_break_token="<start>", image_end_token="<end>")
+            return hf.PixtralProcessor(images, patch_size=4, spatial_merge_size=2, **names, **common)
+        case "lfm2_vl":
+            sizes = dict(encoder_patch_size=4, tile_size=32, min_image_tokens=4, max_image_tokens=16, max_tiles=2)
+            return hf.Lfm2VlProcessor(hf.Lfm2VlImageProcessor(**sizes, max_pixels_tolerance=3.0), **common)
         case "qwen2_vl" | "qwen2_5_vl":
             kind = hf.Qwen2VLProcessor if family == "qwen2_vl" else hf.Qwen2_5_VLProcessor
             return kind(

@@ -6,6 +6,7 @@ same thing: `n` equal keys weigh as much as one with `log n` added to its logits
 
 import math
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from fractions import Fraction
 
 import torch
@@ -19,13 +20,15 @@ PATCH, FOLD, WINDOW = 4, 2, 4
 
 @contextmanager
 def plain_encoder(model, ratio, method):
-    qwen = model.config.model_type.startswith("qwen")
+    packed = model.config.model_type.startswith(("qwen", "glm"))
     base = model.base_model
-    tower = base.visual if qwen else getattr(base, "vision_tower", None) or base.vision_model
-    steps = {"merge": (_merge_tiles, _merge_packed), "downscale": (_downscale_tiles, _downscale_packed)}
+    tower = base.visual if packed else getattr(base, "vision_tower", None) or base.vision_model
+    merge, downscale = (_merge_packed, _downscale_packed) if packed else (_merge_tiles, _downscale_tiles)
+    if model.config.model_type in ("mistral3", "lfm2_vl", "gemma4"):
+        merge, downscale = _merge_grids, _downscale_grids
     with ExitStack() as hooks:
         if ratio < 1:
-            for hook in steps[method][qwen](tower, ratio):
+            for hook in (merge if method == "merge" else downscale)(tower, ratio):
                 hooks.enter_context(hook)
         yield
 
@@ -152,7 +155,90 @@ def _downscale_packed(tower, ratio):
         if deepstack:
             output.deepstack_features = [seen[merger] for merger in deepstack]
 
+    def enlarge(norm, args):
+        return _resized(args[0], seen["small"], _places(seen["small"]), seen["grids"], 1, mode="bilinear")
+
     deepstack = list(getattr(tower, "deepstack_merger_list", ()))
     yield tower.register_forward_pre_hook(before, with_kwargs=True)
+    if type(tower).__name__.startswith("Glm"):
+        yield tower.post_layernorm.register_forward_pre_hook(enlarge)
+        return
     yield from (merger.register_forward_hook(project) for merger in (tower.merger, *deepstack))
     yield tower.register_forward_hook(after)
+
+
+def _pictures(args, kwargs):
+    """Each image that a tower of Pixtral, SigLIP 2 or Gemma 4 is called with, and where its patches lie in a state."""
+    pixels, start = args[0] if args else kwargs["pixel_values"], 0
+    for number, image in enumerate(pixels):
+        if "image_sizes" in kwargs:
+            height, width = kwargs["image_sizes"][number].tolist()
+            count = height * width // PATCH**2
+            yield image[:, :height, :width], (0, slice(start, start + count))
+            start += count
+            continue
+        if "spatial_shapes" in kwargs:
+            rows, columns = kwargs["spatial_shapes"][number].tolist()
+        else:
+            columns, rows = (kwargs["pixel_position_ids"][number].max(dim=0).values + 1).tolist()
+        lines = [torch.cat(list(line.view(columns, PATCH, PATCH, 3)), dim=1) for line in image.split(columns)[:rows]]
+        yield torch.cat(lines).permute(2, 0, 1), (number, slice(rows * columns))
+
+
+def _blocks(tower):
+    return getattr(tower, "transformer", None) or tower.encoder
+
+
+def _merge_grids(tower, ratio):
+    seen = {}
+
+    def note(module, args, kwargs):
+        seen["places"] = [place for _, place in _pictures(args, kwargs)]
+
+    def before(module, args, kwargs):
+        hidden = args[0] if args else kwargs["inputs_embeds"]
+        if "pixel_position_ids" in kwargs:
+            kwargs["pixel_position_ids"] = kwargs["pixel_position_ids"].clone()
+        for row, patches in seen["places"]:
+            hidden[row, patches], origin = _spread(hidden[row, patches], ratio)
+            positions = kwargs.get("position_embeddings", ())
+            for each in [kwargs["pixel_position_ids"][row]] if "pixel_position_ids" in kwargs else positions:
+                each[patches] = each[patches][origin]
+        return args, kwargs
+
+    yield tower.register_forward_pre_hook(note, with_kwargs=True)
+    yield _blocks(tower).register_forward_pre_hook(before, with_kwargs=True)
+
+
+def _alone(tower, picture):
+    """What a stock tower's blocks give for one picture, as [1, width, rows, columns]."""
+    rows, columns, outputs = picture.shape[1] // PATCH, picture.shape[2] // PATCH, []
+    squares = [square for line in picture.split(PATCH, dim=1) for square in line.split(PATCH, dim=2)]
+    pixels = torch.stack([square.permute(1, 2, 0).flatten() for square in squares])[None]
+    with _blocks(tower).register_forward_hook(lambda _, args, output: outputs.append(output.last_hidden_state)):
+        if hasattr(tower, "transformer"):
+            tower(picture[None])
+        elif hasattr(tower, "embeddings"):
+            tower(pixels, torch.ones(1, rows * columns), torch.tensor([[rows, columns]]))
+        else:
+            places = torch.tensor([[[column, row] for row in range(rows) for column in range(columns)]])
+            embedded = tower.patch_embedder(pixels, places, places[..., 0] < 0)
+            tower.encoder(embedded, torch.ones(1, rows * columns), places)
+    return outputs[0][0].T.reshape(1, -1, rows, columns)
+
+
+def _downscale_grids(tower, ratio):
+    stock, seen = deepcopy(tower), {}
+
+    def note(module, args, kwargs):
+        seen["pictures"] = list(_pictures(args, kwargs))
+
+    def after(module, args, output):
+        for picture, place in seen["pictures"]:
+            grid = [side // PATCH for side in picture.shape[1:]]
+            small = [_smaller(side, ratio) * PATCH for side in grid]
+            hidden = _alone(stock, interpolate(picture[None], small, mode="bicubic", antialias=True)[0])
+            output.last_hidden_state[place] = interpolate(hidden, grid, mode="bilinear")[0].flatten(1).T
+
+    yield tower.register_forward_pre_hook(note, with_kwargs=True)
+    yield _blocks(tower).register_forward_hook(after)

@@ -95,7 +95,7 @@ class Masked:
         self.alive.sort()
         self.visual = sum(self.frame[column] >= 0 for column in self.alive)
         self.place = [sum(other < column for other in self.alive) for column in range(self.length)]
-        if not self.model.config.model_type.startswith("qwen"):
+        if not self.model.config.model_type.startswith(("qwen", "glm")):
             kwargs["position_ids"] = torch.tensor([self.place], device=embeds.device)
         return args, kwargs
 
@@ -104,10 +104,14 @@ class Masked:
         if (count := plain_count(self.visual, layer.number + 1, self.config)) < len(visual):
             losers = sorted(visual, key=lambda c: (-self.scores[c], self.place[c] * (1 + 5**0.5) / 2 % 1))[count:]
             self.alive = [column for column in self.alive if column not in losers]
-        if not hasattr(layer, "self_attn"):  # Linear attention has no mask, so it sees only the survivors.
+        if not hasattr(
+            layer, "self_attn"
+        ):  # Linear attention and convolutions have no mask, and see only the survivors.
             return (args[0][:, self.alive],), {**kwargs, "attention_mask": None}
         window = getattr(layer.self_attn, "sliding_window", None) or math.inf
         both_ways = self.model.config.model_type == "gemma3"
+        if getattr(self.decoder.config, "use_bidirectional_attention", None) == "vision":
+            both_ways = window < math.inf
 
         def sees(row, column):
             near = self.place[row] - self.place[column] < window

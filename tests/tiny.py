@@ -38,6 +38,26 @@ _HYBRID = dict(
     linear_num_key_heads=2,
     linear_num_value_heads=4,
 )
+_GLM = dict(
+    vision_config=dict(_QWEN25_VISION, image_size=16), image_token_id=IMAGE, video_token_id=VIDEO,
+    image_start_token_id=START, image_end_token_id=END, video_start_token_id=8, video_end_token_id=9,
+)  # fmt: skip
+_GLM_TEXT = dict(_TEXT, rope_parameters=dict(_MROPE["rope_parameters"], partial_rotary_factor=1.0))
+_SLIDING = dict(
+    _TEXT, sliding_window=14, layer_types=["sliding_attention", "sliding_attention", "full_attention"] * (LAYERS // 3)
+)
+_GEMMA4_TEXT = dict(
+    _SLIDING, global_head_dim=16, hidden_size_per_layer_input=8, vocab_size_per_layer_input=VOCAB,
+    final_logit_softcapping=3.0,
+)  # fmt: skip
+GEMMA4_SHARED_KV = dict(
+    _GEMMA4_TEXT, layer_types=["sliding_attention", "full_attention"] * (LAYERS // 2), num_kv_shared_layers=3,
+    use_double_wide_mlp=True,
+)  # fmt: skip
+"""The language model of Gemma 4's small sizes, which cannot be pruned. That in CONFIGS is like the large ones'."""
+_SCALED_QUERIES = dict(
+    rope_type="default", rope_theta=1e4, llama_4_scaling_beta=0.3, original_max_position_embeddings=8
+)
 
 CONFIGS = {
     "llava": dict(text_config=_LLAMA, vision_config=_CLIP, image_token_index=IMAGE, image_seq_length=16),
@@ -63,20 +83,59 @@ CONFIGS = {
         image_seq_length=16,
     ),
     "gemma3": dict(
-        text_config=dict(
-            _TEXT,
-            sliding_window=14,
-            query_pre_attn_scalar=12,
-            layer_types=["sliding_attention", "sliding_attention", "full_attention"] * (LAYERS // 3),
-        ),
+        text_config=dict(_SLIDING, query_pre_attn_scalar=12),
         vision_config=dict(_SIGLIP, image_size=32),
         mm_tokens_per_image=16,
         image_token_index=IMAGE,
         boi_token_index=START,
         eoi_token_index=END,
     ),
+    "gemma4": dict(
+        text_config=dict(
+            _GEMMA4_TEXT,
+            use_bidirectional_attention="vision",
+            attention_k_eq_v=True,
+            num_global_key_value_heads=1,
+            enable_moe_block=True,
+            num_experts=4,
+            top_k_experts=2,
+            moe_intermediate_size=16,
+        ),
+        vision_config=dict(
+            _VISION, num_key_value_heads=2, head_dim=8, pooling_kernel_size=2, position_embedding_size=320
+        ),
+        image_token_id=IMAGE,
+        video_token_id=VIDEO,
+        boi_token_id=START,
+        eoi_token_id=END,
+    ),
+    "glm4v": dict(_GLM, text_config=_GLM_TEXT),
+    "glm46v": dict(_GLM, text_config=_GLM_TEXT),
+    "glm4v_moe": dict(
+        _GLM, text_config=dict(_GLM_TEXT, n_routed_experts=4, num_experts_per_tok=2, moe_intermediate_size=16)
+    ),
+    "mistral3": dict(
+        text_config=dict(_TEXT, model_type="ministral3", rope_parameters=_SCALED_QUERIES),
+        vision_config=dict(_VISION, model_type="pixtral", image_size=64),
+        image_token_index=IMAGE,
+        tie_word_embeddings=False,
+    ),
+    "lfm2_vl": dict(
+        text_config=dict(
+            _TEXT, model_type="lfm2", layer_types=["conv", "full_attention"] * (LAYERS // 2), block_multiple_of=8
+        ),
+        vision_config=dict(_VISION, model_type="siglip2_vision_model", num_patches=16, vision_use_head=False),
+        image_token_id=IMAGE,
+        projector_hidden_size=32,
+    ),
 }
 FAMILIES = list(CONFIGS)
+MROPE = ("qwen", "glm")
+"""How the names of the families with M-RoPE positions start."""
+ANY_SIZE = ("glm4v", "glm46v", "glm4v_moe", "gemma4", "mistral3", "lfm2_vl")
+IMAGE_INPUTS = (
+    "pixel_values", "image_grid_thw", "image_sizes", "pixel_attention_mask", "spatial_shapes", "image_position_ids",
+)  # fmt: skip
 
 
 def tiny_model(family, attention="sdpa", **overrides):
@@ -84,12 +143,19 @@ def tiny_model(family, attention="sdpa", **overrides):
     torch.manual_seed(0)
     model = AutoModelForImageTextToText.from_config(config, attn_implementation=attention).eval()
     for weight in model.parameters():
-        # Some projectors start at zero, which would make every visual token the same.
-        if weight.ndim == 2 and not weight.any():
+        # Some projectors start at zero and some position tables at one, which would make tokens or places the same.
+        if weight.ndim > 1 and weight.min() == weight.max():
             torch.nn.init.normal_(weight, std=0.1)
     model.generation_config.eos_token_id = None
     model.generation_config.pad_token_id = PAD
     return model.requires_grad_(False)
+
+
+def blocks_of(model):
+    """The blocks of its vision encoder."""
+    modules = model.get_encoder("image").modules()
+    blocks = [module for module in modules if hasattr(module, "mlp") or hasattr(module, "feed_forward")]
+    return [block for block in blocks if "Merger" not in type(block).__name__]
 
 
 @dataclass
@@ -114,8 +180,36 @@ def _fenced_each(token, count, tokens):
     return ids, [number for frame in range(count) for number in (-1, *[frame] * tokens, -1)]
 
 
+def _any_size_media(family, kind):
+    """An image of 6 × 10 patches, or three frames of 4 × 8. Only Gemma 4 takes those as a video beside images."""
+    count, rows, columns = (3, 4, 8) if kind == "video" else (1, 6, 10)
+    patches, layout = rows * columns, _fenced_each(IMAGE, count, rows * columns // 4)
+    grids = torch.tensor([[rows, columns]] * count)
+    if family.startswith("glm"):
+        grids = torch.nn.functional.pad(grids, (1, 0), value=1)
+        return Piece(*layout, dict(pixel_values=torch.randn(count * patches, 96), image_grid_thw=grids))
+    if family == "mistral3":
+        line = [IMAGE] * (columns // 2)
+        ids = [*[*line, START] * (rows // 2 - 1), *line, END]
+        frames = [frame if token == IMAGE else -1 for frame in range(count) for token in ids]
+        return Piece(ids * count, frames, dict(pixel_values=torch.randn(count, 3, 24, 40), image_sizes=4 * grids))
+    length = 36 if (family, kind) == ("gemma4", "video") else 64
+    place = torch.arange(length).expand(count, -1)
+    live = place < patches
+    pixels = torch.rand(count, length, 48) * live[..., None]
+    if family == "lfm2_vl":
+        return Piece(*layout, dict(pixel_values=pixels, spatial_shapes=grids, pixel_attention_mask=live.int()))
+    positions = torch.stack([place % columns, place // columns], dim=-1).where(live[..., None], -1)
+    if kind == "image":
+        return Piece(*layout, dict(pixel_values=pixels, image_position_ids=positions))
+    tensors = dict(pixel_values_videos=pixels, video_position_ids=positions, num_frames_per_video=torch.tensor([count]))
+    return Piece(*_fenced_each(VIDEO, count, patches // 4), tensors)
+
+
 def _media(family, kind):
     """An "image", or a "video" of three frames, laid out as the family's processor would."""
+    if family in ANY_SIZE:
+        return _any_size_media(family, kind)
     count = 3 if kind == "video" else 1
     if family.startswith("qwen"):
         grid = [count, 4, 8] if kind == "video" else [1, 6, 10]
@@ -169,7 +263,10 @@ def tiny_inputs(family, *prompts):
     if family in ("idefics3", "smolvlm") and "pixel_values" in inputs:
         tiles = [prompt.tensors.get("pixel_values", torch.zeros(0, 3, 32, 32)) for prompt in prompts]
         inputs["pixel_values"] = torch.nn.utils.rnn.pad_sequence(tiles, batch_first=True)
-    if family.startswith("qwen"):
+    if family == "mistral3" and "pixel_values" in inputs:
+        height, width = inputs["image_sizes"].amax(dim=0)
+        inputs["pixel_values"] = inputs["pixel_values"][..., :height, :width]
+    if family.startswith((*MROPE, "gemma4")):
         inputs["mm_token_type_ids"] = (ids == IMAGE) + 2 * (ids == VIDEO)
     if family == "gemma3":
         inputs["token_type_ids"] = (ids == IMAGE).long()

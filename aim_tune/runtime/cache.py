@@ -123,7 +123,11 @@ def is_thinned(cache: Any) -> bool:
 def check_cache(cache: Any) -> None:
     plain = (DynamicLayer, DynamicSlidingWindowLayer, LinearAttentionLayer, ThinnedLayer)
     if cache is not None and (
-        not isinstance(cache, DynamicCache) or cache.offloading or any(type(each) not in plain for each in cache.layers)
+        not isinstance(cache, DynamicCache)
+        or cache.offloading
+        or any(
+            type(layer) not in plain and not empty for layer, empty in zip(cache.layers, cache.is_dummy, strict=True)
+        )
     ):
         raise InputError(
             f"Layers hold different numbers of tokens under AIM, which this {type(cache).__name__} cannot do: static, "
@@ -135,7 +139,7 @@ def thin(cache: DynamicCache, windows: list[int | None], mask: Tensor | None) ->
     """Swap the cache's attention layers for ours. `mask` [batch, past] marks the padding in what it holds."""
     cache.layers += [DynamicLayer() for _ in windows[len(cache.layers) :]]
     for number, (layer, window) in enumerate(zip(cache.layers, windows, strict=True)):
-        if not isinstance(layer, LinearAttentionLayer | ThinnedLayer):
+        if not isinstance(layer, LinearAttentionLayer | ThinnedLayer) and not cache.is_dummy[number]:
             cache.layers[number] = ThinnedLayer.adopt(layer, window, mask)
 
 

@@ -7,19 +7,23 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicCache
 
+from aim_tune.reduce.prune import take
 from aim_tune.runtime.cache import ThinnedLayer, thin
 from aim_tune.runtime.layers import NO_MASK, check_kernel
 from aim_tune.runtime.state import ForwardState
 from aim_tune.runtime.tokens import Tokens
 from analytic.errors import InputError
 from analytic.families import family_of
+from analytic.families.decoders import SHARED_KV_REFUSAL
 
 
 def run_decoder(state: ForwardState, forward: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
     prompt, kinds, embeds = state.prompt, state.kinds, kwargs["inputs_embeds"]
     _, length, width = embeds.shape
     prunes_windows = state.config.prunes and any(kinds.windows)
-    check_kernel(state.kernel, needs_mask=prompt.bidirectional or prunes_windows)
+    check_kernel(state.kernel, needs_mask=(prompt.bidirectional and any(kinds.bidirectional)) or prunes_windows)
+    if state.config.prunes and any(kinds.shared):
+        raise InputError(SHARED_KV_REFUSAL)
 
     cache = _cache(state.model.get_decoder().config, kwargs)
     first_attention = kinds.linear.index(False)
@@ -30,11 +34,15 @@ def run_decoder(state: ForwardState, forward: Callable[..., Any], kwargs: dict[s
         tokens, features = state.merge(embeds, live, kwargs)
         kwargs["inputs_embeds"], *deepstack = features.split(width, dim=-1)
         kwargs.pop("deepstack_visual_embeds", None)
+        if (layer_inputs := kwargs.get("per_layer_inputs")) is not None:
+            # [batch, tokens, layers, width]. Visual tokens all have the same, so there is nothing to average.
+            kept = take(layer_inputs.flatten(2), tokens.column)
+            kwargs["per_layer_inputs"] = kept.unflatten(2, layer_inputs.shape[2:])
         is_ragged = len({*zip(tokens.text_counts, tokens.visual_counts, strict=True)}) > 1
         if past and is_ragged and any(kinds.linear):
             raise InputError(
-                "Linear attention cannot skip the padding that new media of unequal length would leave in the middle "
-                "of these conversations. Run such a turn one conversation at a time."
+                "Linear attention and convolutions cannot skip the padding that new media of unequal length would "
+                "leave in the middle of these conversations. Run such a turn one conversation at a time."
             )
     else:
         tokens, deepstack = _text(live, has_padding=prompt.mask is not None and length > 1), []
@@ -45,7 +53,7 @@ def run_decoder(state: ForwardState, forward: Callable[..., Any], kwargs: dict[s
             thin(cache, kinds.windows, past_mask)
         anchor = cache.layers[first_attention]
     keep_given = family_of(state.model).mrope and bool(prompt.media)
-    kwargs["position_ids"] = _positions(tokens, kwargs.get("position_ids"), past, length, anchor, keep_given)
+    kwargs["position_ids"] = _positions(tokens, kwargs.get("position_ids"), past, live, anchor, keep_given)
     kwargs["attention_mask"] = NO_MASK
 
     state.start(tokens, length, deepstack)
@@ -85,13 +93,14 @@ def _text(live: Tensor, has_padding: bool) -> Tokens:
 
 
 def _positions(
-    tokens: Tokens, given: Tensor | None, past: int, length: int, anchor: ThinnedLayer | None, keep_given: bool
+    tokens: Tokens, given: Tensor | None, past: int, passed: Tensor, anchor: ThinnedLayer | None, keep_given: bool
 ) -> Tensor:
     """Number the tokens on from the cache as if the prompt were shorter, or let each keep its M-RoPE position.
 
+    `passed` [batch, the caller's tokens] is False for padding.
     Later calls count on from the cache, not from the offset that Qwen keeps on the model, which threads would share.
     """
-    column, live = tokens.column, tokens.live
+    column, live, length = tokens.column, tokens.live, passed.shape[1]
     if anchor is not None and anchor.offset is not None and not (keep_given and given is not None):
         positions = tokens.ordinal + (anchor.offset.to(live.device) + past)
     else:
@@ -99,17 +108,16 @@ def _positions(
         given = given.expand(*given.shape[:-2], len(live), length)
         positions = given.gather(-1, column.expand(*given.shape[:-1], -1))
         if not keep_given:
-            positions = _renumbered(tokens, positions)
+            _check_order(tokens, positions)
+            # From each row's first position, even if the token that had it was merged away.
+            positions = tokens.ordinal + given.where(passed, torch.iinfo(given.dtype).max).amin(dim=1, keepdim=True)
     if anchor is not None:
         last = positions[-3:, :, -1:].amax(dim=0) if positions.ndim == 3 else positions[:, -1:]
         anchor.offset = last + (1 - past - length)
     return positions
 
 
-def _renumbered(tokens: Tokens, positions: Tensor) -> Tensor:
-    """Close the gaps that merging left, counting on from each row's first position."""
+def _check_order(tokens: Tokens, positions: Tensor) -> None:
     neighbours = tokens.live[:, 1:] & tokens.live[:, :-1]
     if (neighbours & (positions.diff() <= 0)).any():
         raise InputError("Packed sequences are not supported under AIM. Pass a padded batch instead.")
-    shifts = (positions - tokens.ordinal).masked_fill(~tokens.live, torch.iinfo(positions.dtype).max)
-    return tokens.ordinal + shifts.amin(dim=1, keepdim=True)

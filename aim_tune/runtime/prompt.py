@@ -40,6 +40,11 @@ def media_in(arguments: dict[str, Any]) -> tuple[str, ...]:
     )
 
 
+def placeholder_kind(model: Any, kind: str) -> str:
+    """The kind of placeholder that stands for media of this kind."""
+    return "image" if family_of(model).video_as_images else kind
+
+
 def answer_in(labels: Tensor) -> Tensor:
     """The tokens from the first label on. Labels that start at the first token do not mark an answer."""
     answer = (labels != -100).cumsum(dim=1) > 0
@@ -61,6 +66,7 @@ def find_frames(model: Any, prompt: Prompt, live: Tensor, embeds: Tensor, positi
     family, ids, alive = family_of(model), prompt.ids.cpu().numpy(), live.cpu().numpy()
     kinds = np.zeros_like(ids)
     for kind in prompt.media:
+        kind = placeholder_kind(model, kind)
         token = getattr(model.config, f"{kind}_token_id", None)
         kinds[(ids == token) & alive] = 2 if kind == "video" else 1
     newline = np.zeros_like(alive)
@@ -82,9 +88,25 @@ def find_frames(model: Any, prompt: Prompt, live: Tensor, embeds: Tensor, positi
                 numbers = family.frames(run, model.config)
                 frames[row, start:stop] = np.where(numbers < 0, -1, numbers + count)
                 count += numbers.max() + 1
+        if family.split_rows and kind.any():
+            frames[row] = _rows_joined(frames[row], ids[row])
         if alive[row].any() and frames[row, alive[row]][-1] >= 0:
             raise InputError(
                 "The prompt ends with a visual token, which may be removed, and then nothing predicts the next "
                 "token. End it with text, as a chat template does."
             )
     return frames
+
+
+def _rows_joined(runs: Numbers, ids: Numbers) -> Numbers:
+    """Give all the rows of an image one number.
+
+    No config names the tokens that end a row and an image. The one after the prompt's last row ends an image.
+    """
+    after = np.flatnonzero((runs[:-1] >= 0) & (runs[1:] < 0)) + 1
+    if runs[-1] >= 0:
+        return runs
+    ends_image = ids[after] == ids[after[-1]]
+    first = runs[after[0] - 1]
+    image_of_run = first + np.cumsum(ends_image) - ends_image
+    return np.where(runs < 0, -1, image_of_run[(runs - first).clip(0)])

@@ -28,6 +28,8 @@ class ForwardState:
         self.scores: Tensor | None = None
         """The scores of the last cut, which linear-attention layers reuse because they have none of their own."""
         self.visibility = Visibility()
+        self.seen: dict[int | None, Visibility] = {}
+        """What the latest layer with each window, and with keys of its own, saw."""
         self.masks: dict[int | None, Tensor | None] = {}
         self.records = False
 
@@ -58,11 +60,18 @@ class ForwardState:
         if tokens is not self.first:
             kwargs["position_embeddings"] = tuple(take(part, tokens.slot) for part in kwargs["position_embeddings"])
         # Flash attention would read gaps in the positions as the borders of packed sequences.
-        kwargs["position_ids"] = None
+        positions, kwargs["position_ids"] = kwargs.get("position_ids"), None
+        if self.kinds.reads_positions:
+            kwargs["position_ids"] = self._present(positions).clamp_min(0)  # padding may count back from 0
+        if kwargs.get("per_layer_input") is not None:
+            kwargs["per_layer_input"] = self._present(kwargs["per_layer_input"])
         cache = kwargs.get("cache")
         store = None if cache is None else cache.layers[number]
         if self.kinds.linear[number]:
             kwargs["attention_mask"] = tokens.live if tokens.padded else None
+        elif self.kinds.shared[number]:
+            seen = self.seen[self.kinds.windows[number]]
+            kwargs["attention_mask"] = kernel_mask(self.kernel, seen, hidden, tokens.live.shape[1])
         else:
             kwargs["attention_mask"] = self._mask(number, store, hidden)
             kwargs["aim_state"] = self
@@ -87,7 +96,10 @@ class ForwardState:
         """Spread the last layer's output over the caller's columns, with zeros for the tokens that are gone."""
         if hidden.shape[1] == self.length and self.tokens is self.first and not any(self.first.visual_counts):
             return hidden
-        column, live = self.tokens.column.to(hidden.device), self.tokens.live.to(hidden.device)
+        # Layers that share their keys run only on the last tokens, whose logits were asked for.
+        column, live = (
+            each[:, -hidden.shape[1] :].to(hidden.device) for each in (self.tokens.column, self.tokens.live)
+        )
         full = hidden.new_zeros(len(hidden), self.length, hidden.shape[-1])
         full[torch.arange(len(hidden), device=hidden.device)[:, None], column] = hidden.where(live[..., None], 0)
         return full
@@ -98,6 +110,10 @@ class ForwardState:
             if later in self.ranked_cuts or not self.kinds.linear[later]:
                 return later in self.ranked_cuts
         return False
+
+    def _present(self, values: Any) -> Any:
+        """Of the first layer's [batch, tokens, ...], the part for the tokens that are left."""
+        return values if self.tokens is self.first else take(values, self.tokens.slot)
 
     def _cut(self, number: int) -> Tensor:
         tokens = self.tokens
@@ -125,13 +141,15 @@ class ForwardState:
 
     def _mask(self, number: int, store: ThinnedLayer | None, hidden: Tensor) -> Tensor | None:
         tokens, window = self.tokens, self.kinds.windows[number]
-        blocks = tokens.block if self.prompt.bidirectional and any(tokens.visual_counts) else None
+        both_ways = self.prompt.bidirectional and self.kinds.bidirectional[number]
+        blocks = tokens.block if both_ways and any(tokens.visual_counts) else None
         store = ThinnedLayer(window) if store is None else store
         self.visibility = store.admit(tokens.live, tokens.padded, tokens.ordinal, self.length, blocks)
+        self.seen[window] = self.visibility
         if self.visibility.past:
-            return kernel_mask(self.kernel, self.visibility, hidden)
+            return kernel_mask(self.kernel, self.visibility, hidden, hidden.shape[1])
         if window not in self.masks:
-            self.masks[window] = kernel_mask(self.kernel, self.visibility, hidden)
+            self.masks[window] = kernel_mask(self.kernel, self.visibility, hidden, hidden.shape[1])
         return self.masks[window]
 
 

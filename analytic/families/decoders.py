@@ -5,10 +5,15 @@ from dataclasses import dataclass, field
 
 from analytic.errors import InputError
 from analytic.families.fields import Config, size
-from analytic.shapes import MAX_LAYER, Decoder, Experts, LinearAttention
+from analytic.shapes import MAX_LAYER, Convolution, Decoder, Experts, LinearAttention
 
 _SIZES = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
 _SIZES_IN_ORDER = (*_SIZES, "head_dim", "vocab_size", "max_position_embeddings")
+
+SHARED_KV_REFUSAL = (
+    "This model's last layers attend to the keys and values of earlier layers, so they cannot be given fewer tokens "
+    "than those. Leave out `l1` and `l2`: merging and the encoder step work."
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,10 @@ class DecoderType:
     """Of a layer, from 0, where the config does not list them."""
     traits: Config = field(default_factory=dict)
     """Fields of `Decoder` that no config states."""
+    bidirectional_layers: Callable[[Config], tuple[str, ...]] = lambda config: ()
+    """The types of layer in which an image's tokens see each other in both directions."""
+    refine: Callable[[Config, Decoder], Decoder] = lambda config, decoder: decoder
+    """Adds what only this type's config has."""
 
     def read(self, config: Config) -> Decoder:
         config = {**dict(zip(_SIZES_IN_ORDER, self.sizes, strict=True)), **self.defaults, **config}
@@ -29,11 +38,13 @@ class DecoderType:
         if layers > MAX_LAYER:
             raise InputError(f"The model's configuration has {layers:,} layers, and the limit is {MAX_LAYER:,}.")
         types = config.get("layer_types") or [self.layer_type(config, layer) for layer in range(layers)]
-        if unknown := set(types) - {"full_attention", "sliding_attention", "linear_attention"}:
+        if unknown := set(types) - {"full_attention", "sliding_attention", "linear_attention", "conv"}:
             raise InputError(f"Layers of type {', '.join(sorted(unknown))} cannot be costed.")
         sliding = tuple(layer for layer in range(layers) if types[layer] == "sliding_attention")
         linear = tuple(layer for layer in range(layers) if types[layer] == "linear_attention")
-        return Decoder(
+        conv = tuple(layer for layer in range(layers) if types[layer] == "conv")
+        both_ways = self.bidirectional_layers(config)
+        decoder = Decoder(
             *(layers, hidden, mlp, heads),
             kv_heads=size(config, "num_key_value_heads", heads),
             head_dim=size(config, "head_dim", hidden // heads),
@@ -44,8 +55,12 @@ class DecoderType:
             sliding_layers=sliding,
             linear=_linear_attention(config, linear) if linear else None,
             experts=_experts(config, layers) if "num_experts" in self.defaults else None,
+            convolution=Convolution(conv, size(config, "conv_L_cache", 3)) if conv else None,
+            bidirectional_images=bool(both_ways),
+            causal_full_layers=both_ways == ("sliding_attention",),
             **self.traits,
         )
+        return self.refine(config, decoder)
 
 
 def always_sliding(config: Config, layer: int) -> str:
@@ -63,9 +78,13 @@ _QWEN3_EXPERTS = QWEN_WINDOW | {"num_experts": 128, "num_experts_per_tok": 8, "m
 
 LLAMA = DecoderType("llama", (32, 4096, 11008, 32, None, None, 32000, 2048))
 QWEN2 = DecoderType("qwen2", (32, 4096, 22016, 32, 32, None, 151936, 32768), QWEN_WINDOW, late_sliding)
+MISTRAL = DecoderType(
+    "mistral", (32, 4096, 14336, 32, 8, None, 32000, 131072), {"sliding_window": 4096}, always_sliding
+)
 SHARED_DECODERS = (
     LLAMA,
-    DecoderType("mistral", (32, 4096, 14336, 32, 8, None, 32000, 131072), {"sliding_window": 4096}, always_sliding),
+    MISTRAL,
+    DecoderType("ministral3", (34, 4096, 14336, 32, 8, 128, 131072, 262144), {"sliding_window": None}, always_sliding),
     QWEN2,
     DecoderType("qwen3", (32, 4096, 22016, 32, 32, 128, 151936, 32768), QWEN_WINDOW, late_sliding, QK_NORM),
     DecoderType("qwen3_moe", (24, 2048, 6144, 32, 4, None, 151936, 32768), _QWEN3_EXPERTS, always_sliding, QK_NORM),
@@ -75,7 +94,8 @@ SHARED_DECODERS = (
 
 def _context_tokens(config: Config) -> int:
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    return int(size(config, "max_position_embeddings") * (rope.get("factor") or 1))
+    stated = size(config, "max_position_embeddings")  # some configs give it before scaling, and some after
+    return max(stated, int(size(rope, "original_max_position_embeddings", stated) * (rope.get("factor") or 1)))
 
 
 def _linear_attention(config: Config, layers: tuple[int, ...]) -> LinearAttention:

@@ -75,6 +75,14 @@ class Family:
     """Survivors keep their own positions, instead of being renumbered."""
     video_newlines: int = 0
     """The newline tokens that end a video's features."""
+    video_as_images: bool = False
+    """A video has its own pixels, but its placeholders are those of images."""
+    split_rows: bool = False
+    """A text token follows each row of an image, and another one its last row. So a frame is several runs."""
+    block_marks: str = ""
+    """The input that marks the images, where their tokens may see each other in both directions."""
+    idle_weights: Callable[[Config, int], int] = lambda config, hidden: 0
+    """From the model's settings and the LLM's hidden size, to `ModelShape.idle_weights`."""
     scaling_processors: tuple[str, ...] = ()
     """Its image processors whose first step is to scale an image, by their class names before `ImageProcessor`."""
     own_size: bool = False
@@ -92,8 +100,7 @@ class Family:
 
     @property
     def bidirectional(self) -> bool:
-        """An image's tokens see each other in both directions."""
-        return self.decoder.traits.get("bidirectional_images", False)
+        return bool(self.block_marks)
 
     def tower_type(self, vision_config: Config) -> TowerType:
         if not self.any_tower or (name := vision_config.get("model_type")) is None:

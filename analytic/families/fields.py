@@ -18,3 +18,12 @@ def size(config: Config, key: str, default: int | None = None) -> int:
     if not isinstance(value, int) or isinstance(value, bool) or value < 1:
         raise InputError(f"The model's configuration has {key} = {value!r}, where one positive whole number is needed.")
     return value
+
+
+def area(processor: Config, least: int, most: int) -> tuple[int, int]:
+    """The least and the most pixels that a processor leaves an image with."""
+    edges = processor.get("size") or {}
+    return (
+        size(processor, "min_pixels", size(edges, "shortest_edge", least)),
+        size(processor, "max_pixels", size(edges, "longest_edge", most)),
+    )

@@ -27,7 +27,8 @@ _DECODER = DecoderType(
     (26, 2304, 9216, 8, 4, 256, 262208, 131072),
     {"sliding_window": 4096, "tie_word_embeddings": True},
     _layer_type,
-    {"norms": 4, "qk_norm": True, "bidirectional_images": True},
+    {"norms": 4, "qk_norm": True},
+    bidirectional_layers=lambda config: ("sliding_attention", "full_attention"),
 )
-_gemma = partial(Family, any_decoder=False, any_tower=True, tied=True)
+_gemma = partial(Family, any_decoder=False, any_tower=True, tied=True, block_marks="token_type_ids")
 GEMMA = [_gemma("gemma3", _DECODER, SIGLIP, _read, scaling_processors=("Gemma3",))]

@@ -59,19 +59,28 @@ def _frames(run: TokenRun, config: Any) -> Numbers:
 
 
 def _anyres_frames(run: TokenRun, config: Any) -> Numbers:
-    """The newlines give each image's rows and columns. Its first line also holds its base image."""
+    """The newlines give each image's rows and columns. Its first line also holds its base image.
+
+    A wide, thin strip has no rows at all, so its base image runs on into the next image's first line.
+    """
     side = _side(config)
     if run.is_video:
         is_onevision = config.model_type == "llava_onevision"
         return run.every((math.ceil(side / 2) if is_onevision else side // config.spatial_pool_stride) ** 2)
     lines = np.diff(np.flatnonzero(run.newline), prepend=-1).tolist()
+    widest = max(width for _, width in config.image_grid_pinpoints) // config.vision_config.image_size * side
+    base_alone = anyres_layout(0, 0, side)
     images: list[Numbers] = []
     while lines:
+        while lines[0] > side**2 + widest + 1:
+            images.append(base_alone)
+            lines[0] -= side**2
         columns, rows = lines[0] - side**2 - 1, 1
         while rows < len(lines) and lines[rows] == columns + 1:
             rows += 1
         images.append(anyres_layout(rows, columns, side))
         lines = lines[rows:]
+    images += [base_alone] * ((len(run.newline) - sum(map(len, images))) // side**2)
     if sum(map(len, images)) != len(run.newline):
         raise InputError("These image features do not have the rows and newlines that this model's tiles have.")
     return join_frames(images)

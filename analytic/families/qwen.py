@@ -8,7 +8,7 @@ import numpy as np
 from analytic.errors import InputError
 from analytic.families.decoders import QK_NORM, QWEN_WINDOW, DecoderType, late_sliding
 from analytic.families.family import Encoded, Family, Numbers, TokenRun, Vision, Vllm
-from analytic.families.fields import Config, size
+from analytic.families.fields import Config, area, size
 from analytic.families.towers import TowerType
 from analytic.shapes import Tower
 from analytic.tiling import NativeResolution
@@ -45,21 +45,13 @@ def _read(config: Config, image: Config, video: Config, hidden: int) -> Vision:
         token_pixels=patch * fold,
         patches_per_token=fold**2,
         frames_per_token=frames,
-        image_pixels=_area(image, 56**2, 1280 * 28**2),
-        video_pixels=_area(
+        image_pixels=area(image, 56**2, 1280 * 28**2),
+        video_pixels=area(
             {"size": video.get("size")} if third else video, 128 * video_token_area, 768 * video_token_area
         ),
         timestamped=third,
         video_token_cap=cap if video.get("cap_pixels_per_frame") else None,
         window_tokens=size(vision, "window_size", 112) // (patch * fold) if windowed else 0,
-    )
-
-
-def _area(processor: Config, least: int, most: int) -> tuple[int, int]:
-    edges = processor.get("size") or {}
-    return (
-        size(processor, "min_pixels", size(edges, "shortest_edge", least)),
-        size(processor, "max_pixels", size(edges, "longest_edge", most)),
     )
 
 

@@ -1,6 +1,7 @@
-"""Vision encoders of fixed resolution, with the sizes that transformers assumes where a config omits them."""
+"""The kinds of vision encoder, with the sizes that transformers assumes where a config omits them."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from analytic.families.fields import Config, size
 from analytic.shapes import Tower
@@ -13,7 +14,9 @@ class TowerType:
     """A kind of vision encoder, as cost and the encoder step need to know it."""
 
     sizes: tuple[int, ...] = ()
-    """The defaults of _SIZES. An encoder without them takes images of any size, packed into one sequence."""
+    """The defaults of _SIZES. An encoder without them takes images of any size."""
+    layout: Literal["packed", "glm", "pixtral", "siglip2", "gemma4"] = "packed"
+    """How one that takes any size holds its patches. Qwen's is the packed one."""
     class_tokens: int = 0
     """They come before the patches, and are never merged or resized."""
     pooling_head: bool = False
@@ -38,6 +41,12 @@ class Vit:
 
     def with_projector(self, *matrices: tuple[int, int]) -> Tower:
         return replace(self.tower, projector=matrices)
+
+
+def read_tower(vision: Config, defaults: tuple[int, int, int, int, int]) -> tuple[Tower, int]:
+    """An encoder of any size and the side of its patch, from the default layers, sizes, heads and patch."""
+    layers, hidden, mlp, heads, patch = map(size, [vision] * 5, (*_SIZES[:4], "patch_size"), defaults)
+    return Tower(layers, hidden, mlp, heads, size(vision, "num_channels", 3) * patch**2, ()), patch
 
 
 def read_vit(config: Config) -> Vit:

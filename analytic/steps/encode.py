@@ -13,9 +13,11 @@ from analytic.kernels import Amount, Work, passes
 from analytic.memory import block_bytes, embedding_bytes, pixel_bytes, vision_activation_bytes
 from analytic.parameter import SHARE, Parameter
 from analytic.request import Request
+from analytic.shapes import Tower
 from analytic.steps.merge import RATIOS, merged_count, runs_at_a_time
 from analytic.steps.step import Scope, Stage, Step, StepCost, Tally, Values, distinct
 from analytic.tiling import NativeResolution
+from analytic.tiling.any_size import AnySize
 from analytic.vision import encode
 from analytic.ward import ENCODER_PACE, shares_gram, ward_bytes, ward_rounds, ward_work
 
@@ -75,9 +77,9 @@ class EncodingCost(StepCost):
         for tile, count in whole.items():
             windows = tuple((merged_count(length, ratio), number) for length, number in tile.windows)
             merged[replace(tile, windows=windows)] += count
-        shorter = _with_tiles(request, merged)
+        shorter = _with_tiles(request, merged, tower)
 
-        work = encode(tower, shorter, deployment, embedded_patches=_patches(whole))
+        work = encode(tower, shorter, deployment, patches if tower.padded else _patches(whole), request)
         # Gathering the patches, and giving each its survivor's output.
         work += passes(device, batch * patches * tower.hidden * (12.0 + 4 * tower.deepstack), _PLACING_CALLS)
         merging_bytes = 0.0
@@ -97,13 +99,16 @@ class EncodingCost(StepCost):
         tower, deployment = self.shape.tower, self.deployment
         assert tower is not None
         patches, small = sum(request.patches), self._tiles(request, ratio)
-        shorter = _with_tiles(request, small)
+        shorter = _with_tiles(request, small, tower)
+        embedded = _patches(small)
+        if tower.padded or tower.joined:  # these embed the whole image first, and the step then replaces that
+            embedded = patches + sum(shorter.patches)
         # Shrinking in float32, one axis at a time, and enlarging each output.
         moved = patches * (18.0 * tower.patch_values + 8 * tower.hidden * (1 + tower.deepstack))
         resizing = passes(deployment.device, deployment.batch_size * moved, _RESIZE_CALLS)
         resizing_bytes = patches * max(12.0 * tower.patch_values, 6 * tower.hidden)
         peak = patches * pixel_bytes(tower) + max(vision_activation_bytes(tower, shorter), resizing_bytes)
-        return encode(tower, shorter, deployment, embedded_patches=_patches(small)) + resizing, peak
+        return encode(tower, shorter, deployment, embedded, request) + resizing, peak
 
     def _tiles(self, request: Request, scale: float) -> Counter[_Tile]:
         """The request's tiles or frames, with their area scaled to the share `scale`."""
@@ -111,6 +116,14 @@ class EncodingCost(StepCost):
         if isinstance(tiling, NativeResolution):
             for (rows, columns), count in Counter(request.token_grids).items():
                 tiles[_Tile(0, tiling.windows(scaled_side(rows, scale), scaled_side(columns, scale)))] += count
+            return tiles
+        if isinstance(tiling, AnySize):
+            assert self.shape.tower is not None
+            # A packed encoder needs whole tokens, and the others take any grid of patches.
+            unit = tiling.fold if self.shape.tower.packed else 1
+            for grid, count in Counter(request.grids).items():
+                rows, columns = (unit * scaled_side(side * tiling.fold // unit, scale) for side in grid)
+                tiles[_Tile(0, ((rows * columns, 1),))] += count
             return tiles
         for length, count in Counter(request.patches).items():
             side = math.isqrt(length)  # A tile is square, and what is left over is its class token.
@@ -130,8 +143,10 @@ def _patches(tiles: Counter[_Tile]) -> int:
     return sum(count * (tile.length - tile.class_tokens) for tile, count in tiles.items())
 
 
-def _with_tiles(request: Request, tiles: Counter[_Tile]) -> Request:
+def _with_tiles(request: Request, tiles: Counter[_Tile], tower: Tower) -> Request:
     lengths = tuple(length for tile, count in tiles.items() for length in [tile.length] * count)
+    if tower.padded:
+        lengths = (max(lengths),) * len(lengths)
     return replace(request, patches=lengths, windows=tuple(_windows(tiles).items()) if request.windows else ())
 
 

@@ -58,7 +58,10 @@ class AnyRes:
     def grids(self, width: int, height: int, frames: int | None) -> list[Grid]:
         if frames and self.video_tokens:
             return [tile_grid(self.video_tokens)]
-        return [tile_grid(self.side**2), tile_grid(1, *self.cells(width, height))]
+        rows, columns = self.cells(width, height)
+        if not rows * columns:  # cutting the padding off a thin strip leaves only the base image
+            return [tile_grid(self.side**2)]
+        return [tile_grid(self.side**2), tile_grid(1, rows, columns)]
 
     def cells(self, width: int, height: int) -> tuple[int, int]:
         """Rows and columns of tokens once the canvas's padding is cut, and they are scaled down to `max_patches`."""

@@ -56,25 +56,42 @@ class NativeResolution:
             if cap:
                 most = max(min(most, int(cap * pixels**2 * 0.9) * self.frames_per_token // frames), int(least * 1.05))
             return native_grid(width, height, pixels, (least, most))
-        if frames < self.frames_per_token:
-            raise InputError(f"This model needs at least {self.frames_per_token} frames of a video. Raise `frames`.")
         if cap:
             most = frames * max(min(cap * pixels**2, most // frames), int(least * 1.05))
-        if min(width, height) < pixels:
-            grow = pixels / min(width, height)
-            width, height = int(width * grow), int(height * grow)
-        padded_frames = math.ceil(frames / self.frames_per_token) * self.frames_per_token
-        return native_grid(width, height, pixels, (least, most), padded_frames)
+        return clip_grid(width, height, pixels, (least, most), frames, self.frames_per_token)
+
+
+def clip_grid(
+    width: int, height: int, token_pixels: int, area: tuple[int, int], frames: int, frames_per_token: int
+) -> tuple[int, int]:
+    """Rows and columns of each frame's tokens, where `area` bounds the pixels of the whole clip."""
+    if frames < frames_per_token:
+        raise InputError(f"This model needs at least {frames_per_token} frames of a video. Raise `frames`.")
+    if min(width, height) < token_pixels:
+        grow = token_pixels / min(width, height)
+        width, height = int(width * grow), int(height * grow)
+    return native_grid(width, height, token_pixels, area, math.ceil(frames / frames_per_token) * frames_per_token)
+
+
+def too_narrow(width: int, height: int, most_aspect: int) -> InputError:
+    return InputError(
+        f"This model's processor refuses a {width}×{height} image, whose sides differ more than "
+        f"{most_aspect} times. Crop or pad it."
+    )
 
 
 def native_grid(width: int, height: int, token_pixels: int, area: tuple[int, int], frames: int = 1) -> tuple[int, int]:
     """Rows and columns of tokens, once `frames` such images are scaled to lie within `area` pixels."""
     if max(width, height) / min(width, height) > _MAX_ASPECT:
-        raise InputError(
-            f"This model's processor refuses a {width}×{height} image, whose sides differ more than "
-            f"{_MAX_ASPECT} times. Crop or pad it."
-        )
-    rows, cols = round(height / token_pixels), round(width / token_pixels)
+        raise too_narrow(width, height, _MAX_ASPECT)
+    return grid_within(width, height, token_pixels, area, frames)
+
+
+def grid_within(
+    width: int, height: int, token_pixels: int, area: tuple[int, int], frames: int = 1, least_side: int = 0
+) -> tuple[int, int]:
+    """The same for any aspect ratio. A side is rounded to at least `least_side` tokens before the area is checked."""
+    rows, cols = (max(least_side, round(side / token_pixels)) for side in (height, width))
     if frames * rows * cols * token_pixels**2 > area[1]:
         shrink = math.sqrt(frames * height * width / area[1])
         rows, cols = (max(1, math.floor(side / shrink / token_pixels)) for side in (height, width))

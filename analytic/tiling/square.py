@@ -90,20 +90,23 @@ class CroppedImage(SquareTiles):
     kind: Literal["cropped"] = "cropped"
 
     def cut(self, width: int, height: int, frames: int | None) -> tuple[int, int]:
-        best, best_error, most = (1, 1), math.inf, self.max_tiles
-        if frames:
-            return best
-        grids = [(cols, rows) for cols in range(1, most + 1) for rows in range(1, most // cols + 1)]
-        for cols, rows in sorted(grids, key=math.prod):
-            error = abs(width / height - cols / rows)
-            fills_half = width * height > 0.5 * self.tile_pixels**2 * cols * rows
-            if cols * rows >= self.min_tiles and (error < best_error or (error == best_error and fills_half)):
-                best, best_error = (rows, cols), error
-        return best
+        return (1, 1) if frames else nearest_grid(width, height, self.tile_pixels, self.min_tiles, self.max_tiles)
 
     def text_tokens(self, rows: int, columns: int, frames: int | None) -> int:
         frame_label, marks = 5, 2
         return frames * (frame_label + marks) if frames else marks
+
+
+def nearest_grid(width: int, height: int, tile_pixels: int, least: int, most: int) -> tuple[int, int]:
+    """Rows and columns of `least` to `most` tiles, whose aspect ratio is nearest the image's."""
+    best, best_error = (1, 1), math.inf
+    grids = [(cols, rows) for cols in range(1, most + 1) for rows in range(1, most // cols + 1)]
+    for cols, rows in sorted(grids, key=math.prod):
+        error = abs(width / height - cols / rows)
+        fills_half = width * height > 0.5 * tile_pixels**2 * cols * rows
+        if cols * rows >= least and (error < best_error or (error == best_error and fills_half)):
+            best, best_error = (rows, cols), error
+    return best
 
 
 def split_grid(width: int, height: int, longest_edge: int | None, tile_pixels: int) -> tuple[int, int]:

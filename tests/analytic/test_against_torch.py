@@ -14,6 +14,7 @@ from aim_tune.reduce.attention import LayerAttention, Visibility
 from aim_tune.reduce.merge import merge
 from aim_tune.reduce.rank import RANKERS
 from aim_tune.reduce.ward import ward_merge
+from aim_tune.runtime.layers import mlp_of
 from analytic import llm
 from analytic.configs import shape_from
 from analytic.cost import Deployment, cost_of
@@ -27,7 +28,7 @@ from analytic.steps import prune
 from analytic.steps.encode import ENCODER_METHODS
 from analytic.steps.merge import merged_count
 from analytic.sweep import Sweep
-from tests.tiny import CONFIGS, FAMILIES, tiny_inputs, tiny_model, tiny_prompt
+from tests.tiny import ANY_SIZE, CONFIGS, FAMILIES, tiny_inputs, tiny_model, tiny_prompt
 
 A100 = Deployment(find_device("a100"))
 CPU = Deployment(replace(A100.device, kind="cpu"))
@@ -37,8 +38,15 @@ def tiny_case(family, kind, model):
     """The inputs for a prompt of `tests.tiny`, and the request for media of the same size."""
     any_area = {"size": {"shortest_edge": 1, "longest_edge": 10**6}}
     processor = any_area if family.startswith("qwen") else {"do_image_splitting": False}
-    shape = shape_from(model.config.to_dict(), processor, processor)
-    if family.startswith("qwen"):
+    video = processor
+    if family in ANY_SIZE:
+        budgets = {"min_image_tokens": 1, "max_image_tokens": 16, "max_soft_tokens": 16, "do_image_splitting": False}
+        processor, video = any_area | budgets, {"max_soft_tokens": 9}
+    shape = shape_from(model.config.to_dict(), processor, video)
+    if family in ANY_SIZE:
+        frames = [Visual(32, 16, 3)] if family == "gemma4" else [Visual(32, 16)] * 3
+        visuals = [Visual(40, 24)] if kind == "image" else frames
+    elif family.startswith("qwen"):
         visuals = [Visual(40, 24)] if kind == "image" else [Visual(32, 16, 6)]
     elif family == "internvl":
         visuals = [Visual(32, 32, 2 if kind == "image" else 4)]
@@ -107,8 +115,8 @@ def test_reported_tflops_equal_torchs_count_at_full_size(shared_data, name):
 
 def held_bytes(layer):
     if hasattr(layer, "recurrent_states"):
-        return layer.recurrent_states[0].nbytes + layer.conv_states[0].nbytes
-    return layer.keys.nbytes + layer.values.nbytes
+        return sum(state.nbytes for state in (layer.recurrent_states[0], layer.conv_states[0]) if state is not None)
+    return 0 if layer.keys is None else layer.keys.nbytes + layer.values.nbytes
 
 
 @pytest.mark.parametrize("config", [AimConfig(), AimConfig(0.4, 2, 5), AimConfig(0.9, 1, 4, floor=0.3)], ids=str)
@@ -120,7 +128,7 @@ def test_predicted_tokens_and_cache_bytes_are_the_real_ones(family, kind, config
     inputs = {key: value.bfloat16() if value.is_floating_point() else value for key, value in inputs.items()}
     received = []
     for layer in model.get_decoder().layers:
-        layer.mlp.register_forward_pre_hook(lambda _, args: received.append(args[0].shape[1] - request.text_tokens))
+        mlp_of(layer).register_forward_pre_hook(lambda _, args: received.append(args[0].shape[1] - request.text_tokens))
     with apply(model, config):
         cache = model(**inputs, use_cache=True).cache
     cost = cost_of(shape, [request], config, A100)
@@ -138,7 +146,7 @@ def peak_bytes(run):
 @pytest.mark.parametrize(
     "config", [AimConfig(), AimConfig(0.25), AimConfig(0.25, merge="ward"), AimConfig(1, 1, 3)], ids=str
 )
-@pytest.mark.parametrize("family", ["smolvlm", "gemma3", "qwen3_vl_moe", "qwen3_5"])
+@pytest.mark.parametrize("family", ["smolvlm", "gemma3", "qwen3_vl_moe", "qwen3_5", "gemma4", "lfm2_vl"])
 def test_predicted_memory_covers_the_real_peak(family, config):
     text = CONFIGS[family]["text_config"] | {"hidden_size": 256, "intermediate_size": 1024}
     vision = CONFIGS[family]["vision_config"] | {"out_hidden_size": 256}

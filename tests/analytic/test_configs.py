@@ -18,7 +18,7 @@ from analytic.shapes import ModelShape
 from tests.tiny import CONFIGS
 from tests.tiny import FAMILIES as RUNNABLE
 
-UNTIED = {"internvl": {"tie_word_embeddings": False}}
+UNTIED = {family: {"tie_word_embeddings": False} for family in ("internvl", "mistral3")}
 
 
 def shape_of(config):
@@ -91,7 +91,7 @@ def test_a_quantized_checkpoint_states_its_width(scheme, bits):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "mllama"}, "'mllama' cannot be costed.*llava_onevision"),
+        ({"model_type": "mllama"}, "'mllama' are not supported.*llava_onevision"),
         ({"text_config": {"model_type": "deepseek_v3"}}, "'deepseek_v3' cannot be costed"),
         ({"vision_config": {"model_type": "pixtral"}}, "'pixtral' cannot be costed"),
         ({"text_config": {"layer_types": ["chunked_attention"] * 32}}, "chunked_attention cannot be costed"),

@@ -20,9 +20,9 @@ OVERRIDES = {"llava_onevision": {"image_grid_pinpoints": CANVASES, "vision_aspec
 MARKS = {
     "image_token": "<image>", "video_token": "<video>", "boi_token": "<boi>", "eoi_token": "<eoi>",
     "start_image_token": "<img>", "end_image_token": "</img>", "context_image_token": "<image>",
-    "vision_start_token": "<start>", "vision_end_token": "<end>",
+    "vision_start_token": "<start>", "vision_end_token": "<end>", "boa_token": "<boa>", "eoa_token": "<eoa>",
 }  # fmt: skip
-NO_VIDEO = ("llava", "llava_next", "idefics3", "gemma3")
+NO_VIDEO = ("llava", "llava_next", "idefics3", "gemma3", "mistral3", "lfm2_vl")
 
 
 def toy_tokenizer():
@@ -61,6 +61,20 @@ def small_processor(family):
         case "gemma3":
             images = hf.Gemma3ImageProcessor(size={"height": 32, "width": 32})
             return hf.Gemma3Processor(images, tokenizer, image_seq_length=16)
+        case "gemma4":
+            sizes = {"patch_size": 4, "pooling_kernel_size": 2}
+            images, videos = hf.Gemma4ImageProcessor(**sizes, max_soft_tokens=140), hf.Gemma4VideoProcessor(**sizes)
+            return hf.Gemma4Processor(hf.Gemma4AudioFeatureExtractor(), images, tokenizer, videos)
+        case "glm4v" | "glm4v_moe":
+            return hf.Glm4vProcessor(hf.Glm4vImageProcessor(**qwen), tokenizer, hf.Glm4vVideoProcessor(**qwen))
+        case "glm46v":
+            return hf.Glm46VProcessor(hf.Glm46VImageProcessor(**qwen), tokenizer, hf.Glm46VVideoProcessor(**qwen))
+        case "mistral3":
+            images = hf.PixtralImageProcessor(size={"longest_edge": 100}, patch_size=4)
+            return hf.PixtralProcessor(images, tokenizer, patch_size=4, spatial_merge_size=2, image_token="<image>")
+        case "lfm2_vl":
+            sizes = {"encoder_patch_size": 4, "tile_size": 48, "min_image_tokens": 9, "max_image_tokens": 40}
+            return hf.Lfm2VlProcessor(hf.Lfm2VlImageProcessor(**sizes), tokenizer)
         case "qwen2_vl" | "qwen2_5_vl":
             kind = hf.Qwen2VLProcessor if family == "qwen2_vl" else hf.Qwen2_5_VLProcessor
             cap = {"cap_pixels_per_frame": family == "qwen2_vl", "max_video_tokens": 150}
@@ -87,9 +101,10 @@ def run(processor, shape, visuals, **options):
         metadata = [VideoMetadata(frames, 1.0, frames_indices=list(range(frames)))]
         video = np.full((frames, visuals[0].height, visuals[0].width, 3), 200, np.uint8)
         media = {"videos": [[video]], "video_metadata": metadata, "do_sample_frames": False}
-    text = ("<video>" if frames else image_mark) * len(visuals)
+    video_mark = "<|video|>" if shape.model_type == "gemma4" else "<video>"
+    text = (video_mark if frames else image_mark) * len(visuals)
     inputs = processor(text=[text], return_tensors="pt", **media, **options)
-    marks = [processor.tokenizer.convert_tokens_to_ids(mark) for mark in ("<image>", "<video>")]
+    marks = [processor.tokenizer.convert_tokens_to_ids(mark) for mark in ("<image>", video_mark)]
     pixels = inputs["pixel_values" if "pixel_values" in inputs else "pixel_values_videos"]
     return int(np.isin(inputs["input_ids"], marks).sum()), pixels.numel() // shape.tower.patch_values
 
@@ -109,8 +124,8 @@ def test_images_give_the_processors_counts(saved, visuals):
     processor, shape = saved
     (tokens, patches), (real_tokens, real_patches) = predicted(shape, visuals), run(processor, shape, visuals)
     assert tokens == real_tokens
-    # These pad the images of a batch to one number of tiles, and the model drops the padding.
-    assert patches == real_patches or (len(visuals) > 1 and shape.model_type.startswith("llava_next"))
+    # These pad the images of a batch to one number of tiles or one size, and the model drops the padding.
+    assert patches == real_patches or (len(visuals) > 1 and shape.model_type.startswith(("llava_next", "mistral3")))
 
 
 @given(video=st.builds(Visual, sides, sides, st.integers(2, 9)))

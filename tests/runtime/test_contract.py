@@ -11,9 +11,10 @@ import torch
 from accelerate import dispatch_model
 
 from aim_tune import AimConfig, InputError, apply
+from aim_tune.runtime.layers import mlp_of
 from analytic.steps.merge import merged_count
 from tests.reference import Masked
-from tests.tiny import LAYERS, tiny_inputs, tiny_model, tiny_prompt
+from tests.tiny import IMAGE_INPUTS, LAYERS, MROPE, blocks_of, tiny_inputs, tiny_model, tiny_prompt
 
 CONFIG = AimConfig(0.6, 2, 6)
 EVERY_STEP = AimConfig(0.6, 2, 6, merge="ward", encoder_ratio=0.55)
@@ -120,7 +121,7 @@ def test_kv_lengths_equal_the_cost_models_counts(model, family):
         cache = model(**tiny_inputs(family, prompt), use_cache=True).cache
     assert cache.get_seq_length() == len(prompt.ids)
     for layer, visual in zip(cache.layers, CONFIG.tokens_per_layer(merged, LAYERS), strict=True):
-        if hasattr(layer, "keys"):
+        if getattr(layer, "keys", None) is not None:
             expected = visual + prompt.frames.count(-1)
             assert layer.keys.shape[2] == (min(expected, 13) if layer.is_sliding else expected)
 
@@ -128,7 +129,7 @@ def test_kv_lengths_equal_the_cost_models_counts(model, family):
 @each_config
 def test_features_that_were_encoded_under_the_setting_give_its_answer(model, family, config):
     inputs = tiny_inputs(family, tiny_prompt(family, 2, "image", 3))
-    pixels = {name: inputs[name] for name in ("pixel_values", "image_grid_thw", "image_sizes") if name in inputs}
+    pixels = {name: inputs[name] for name in IMAGE_INPUTS if name in inputs}
     with apply(model, config.encoding):
         features = model.base_model.get_image_features(**pixels, return_dict=True)
     with apply(model, config):
@@ -176,13 +177,15 @@ def turn_by_turn(model, family, *turns):
         inputs = tiny_inputs(family, *prompts)
         history.append(dict(inputs))
         mask = inputs["attention_mask"] = torch.cat([each["attention_mask"] for each in history], dim=1)
-        if family.startswith("qwen"):  # Stock Qwen computes no M-RoPE positions once the cache has content.
+        if family.startswith(MROPE):  # Stock models compute no M-RoPE positions once the cache has content.
             whole = {
                 name: torch.cat([each[name] for each in history], dim=1) for name in ("input_ids", "mm_token_type_ids")
             }
             grids = torch.tensor([[1, 6, 10]] * 8)
             positions, _ = model.model.get_rope_index(**whole, image_grid_thw=grids, attention_mask=mask)
             inputs["position_ids"] = positions[..., -inputs["input_ids"].shape[1] :]
+        if family == "mistral3":  # Its positions are absolute, and by default they count padding.
+            inputs["position_ids"] = (mask.cumsum(dim=1) - 1)[:, -inputs["input_ids"].shape[1] :]
         output = model(**inputs, cache=cache, use_cache=True)
         cache = output.cache
     return output.logits[:, -1]
@@ -205,7 +208,7 @@ def test_ragged_second_turns_equal_their_single_runs(model, family):
     seconds = [tiny_prompt(family, 8, "image", 2, seed=2), tiny_prompt(family, "image", 1, seed=3)]
     thirds = [tiny_prompt(family, 2, seed=4), tiny_prompt(family, 5, seed=5)]
     with apply(model, CONFIG):
-        if family.startswith("qwen3_5"):
+        if family.startswith(("qwen3_5", "lfm2")):
             with pytest.raises(InputError, match="one conversation at a time"):
                 turn_by_turn(model, family, firsts, seconds)
             return
@@ -222,7 +225,7 @@ def test_a_model_spread_by_device_map_gives_the_same_answer(model, family, confi
     places.append("cpu" if torch.cuda.is_available() else "disk")
     names = {module: name for name, module in model.named_modules()}
     layers = {names[layer]: places[n * len(places) // LAYERS] for n, layer in enumerate(model.get_decoder().layers)}
-    blocks = [module for module in model.get_encoder("image").modules() if hasattr(module, "mlp")]
+    blocks = blocks_of(model)
     layers[names[blocks[1]]] = places[-1]
     dispatch_model(model, {"": places[0], **layers}, main_device=places[0], offload_dir=tmp_path, skip_keys="cache")
     stock = step_logits(model, inputs)
@@ -266,7 +269,7 @@ def test_two_threads_in_lockstep_do_not_mix(model, family):
     with apply(model, CONFIG):
         expected = [step_logits(model, inputs) for inputs in requests]
         for layer in model.get_decoder().layers:
-            layer.mlp.register_forward_pre_hook(meet)
+            mlp_of(layer).register_forward_pre_hook(meet)
         with ThreadPoolExecutor(2) as pool:
             close(list(pool.map(lambda inputs: step_logits(model, inputs), requests)), expected)
 

@@ -10,13 +10,15 @@ from transformers import modeling_flash_attention_utils as glue
 
 from aim_tune import InputError
 from aim_tune.runtime.encoder.patch import reduced_encoder
+from aim_tune.runtime.layers import mlp_of
 from analytic.steps.encode import ENCODER_METHODS
 from tests.plain_encoder import plain_encoder
 from tests.runtime.test_contract import MIXED, close, ragged
 from tests.runtime.test_flash import dense, varlen
-from tests.tiny import CONFIGS, tiny_inputs, tiny_model, tiny_prompt
+from tests.tiny import CONFIGS, IMAGE_INPUTS, blocks_of, tiny_inputs, tiny_model, tiny_prompt
 
 TOWERS = ["llava", "llava_onevision", "internvl", "smolvlm", "qwen2_vl", "qwen2_5_vl", "qwen3_vl"]
+TOWERS += ["glm4v", "gemma4", "mistral3", "lfm2_vl"]
 
 
 @pytest.fixture(params=ENCODER_METHODS)
@@ -24,14 +26,9 @@ def method(request):
     return request.param
 
 
-def blocks_of(model):
-    tower = model.get_encoder("image")
-    return [module for module in tower.modules() if hasattr(module, "mlp") and "Merger" not in type(module).__name__]
-
-
 def image_features(model, inputs, **options):
-    names = ("pixel_values", "image_grid_thw", "image_sizes", "pixel_attention_mask")
-    return model.base_model.get_image_features(**{name: inputs[name] for name in names if name in inputs}, **options)
+    pixels = {name: inputs[name] for name in IMAGE_INPUTS if name in inputs}
+    return model.base_model.get_image_features(**pixels, **options)
 
 
 @pytest.mark.parametrize("family", TOWERS)
@@ -53,12 +50,14 @@ def test_one_patch_is_the_least_that_is_left(model, family, method):
         ("smolvlm", 35, 6 * 6),
         ("qwen3_vl", 33, 4 * 8),
         ("qwen2_5_vl", 8 + 8 + 4 + 4 + 4 + 2, 4 * 8),
+        ("glm4v", 33, 4 * 8),
+        *((family, 33, 4 * 7) for family in ("gemma4", "mistral3", "lfm2_vl")),
     ],
 )
 def test_every_block_receives_the_fewer_patches(family, method, merged, downscaled):
     model, rows = tiny_model(family), []
     for block in blocks_of(model):
-        block.mlp.register_forward_pre_hook(lambda _, args: rows.append(args[0].shape[:-1].numel()))
+        mlp_of(block).register_forward_pre_hook(lambda _, args: rows.append(args[0].shape[:-1].numel()))
     with reduced_encoder(model, 0.55, method):
         image_features(model, tiny_inputs(family, tiny_prompt(family, "image", 1)))
     assert rows == [merged if method == "merge" else downscaled] * 2

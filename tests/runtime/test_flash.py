@@ -24,21 +24,24 @@ def varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, soft
     return torch.cat([dense(*(each[None] for each in row), softmax_scale, causal)[0] for row in rows])
 
 
-@pytest.mark.parametrize("rows", [1, 3])
-def test_the_flash_path_equals_sdpa(model, family, rows, monkeypatch):
-    inputs = tiny_inputs(family, *ragged(family)[:rows])
-    with apply(model, CONFIG):
-        expected = step_logits(model, inputs)
-
+def use_stand_in(decoder, monkeypatch):
     def kernels(name):
         assert name == "flash_attention_2"
         options = glue._lazy_define_process_function(varlen)
         return (dense, varlen, None, glue._pad_input, glue._unpad_input), (options, None)
 
     monkeypatch.setattr(glue, "lazy_import_flash_attention", kernels)
-    model.get_decoder().config._attn_implementation = "flash_attention_2"
+    decoder.config._attn_implementation = "flash_attention_2"
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_the_flash_path_equals_sdpa(model, family, rows, monkeypatch):
+    inputs = tiny_inputs(family, *ragged(family)[:rows])
     with apply(model, CONFIG):
-        if family == "gemma3":
+        expected = step_logits(model, inputs)
+    use_stand_in(model.get_decoder(), monkeypatch)
+    with apply(model, CONFIG):
+        if family.startswith("gemma"):
             with pytest.raises(InputError, match="takes no mask"):
                 model(**inputs)
         else:

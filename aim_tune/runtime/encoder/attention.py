@@ -27,7 +27,8 @@ def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, attention_ma
     log_sizes = next(current_call().log_sizes)
     if stock_implementation(module) in _ADDS_MASKS:
         # One row of the query's own type, which SDPA's fused kernels broadcast.
-        return kernel(query, key, value, log_sizes.to(query)[:, None, None], **kwargs)
+        bias = log_sizes.to(query)[:, None, None]
+        return kernel(query, key, value, bias if attention_mask is None else bias + attention_mask, **kwargs)
 
     # Flash attention adds nothing to its logits. So a spare channel is 1 in each query, and the bias in each key.
     size = query.shape[-1]

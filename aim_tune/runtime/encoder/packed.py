@@ -41,7 +41,8 @@ class PackedTower:
             grids = kwargs["grid_thw"].tolist()
             frames = [rows * columns for count, rows, columns in grids for _ in range(count)]
             windows = _windows(tower, grids)[1].diff().tolist() if _has_windows(tower) else frames
-            return run_tower(_MergedCall(frames=frames, windows=windows), forward, kwargs)
+            call = _MergedCall(frames=frames, windows=windows, last_is_whole=_folds_first(tower))
+            return run_tower(call, forward, kwargs)
 
         def enter_block(number: int, forward: Forward, kwargs: dict[str, Any]) -> Any:
             call = current_call()
@@ -59,33 +60,33 @@ class PackedTower:
         wrap(undo, tower, "forward", enter_tower)
         for number, block in enumerate(tower.blocks):
             wrap(undo, block, "forward", partial(enter_block, number))
-        for merger in _mergers(tower):
+        for merger in mergers_of(tower):
             wrap(undo, merger, "forward", enter_merger)
         weigh_keys(undo, [block.attn for block in tower.blocks])
 
     def downscale(self, undo: ExitStack, tower: Any, ratio: float) -> None:
         """The smaller grid gets its own rotary positions, because this tower was trained on grids of every size."""
-        fold, mergers = tower.spatial_merge_size, [merger.forward for merger in _mergers(tower)]
+        fold, mergers = tower.spatial_merge_size, [merger.forward for merger in mergers_of(tower)]
 
         def enter_tower(forward: Forward, kwargs: dict[str, Any]) -> Any:
             grids = kwargs["grid_thw"].tolist()
-            small = [[count, *(fold * scaled_side(side // fold, ratio) for side in sides)] for count, *sides in grids]
+            small = scaled_grids(grids, fold, ratio)
 
             def restore(hidden: Tensor) -> Tensor:
                 if not _has_windows(tower):
-                    return _enlarged(hidden, small, grids, fold)
+                    return enlarged(hidden, small, grids, fold)
                 in_rows = _reordered(hidden, _windows(tower, small)[0].argsort())
-                return _reordered(_enlarged(in_rows, small, grids, fold), _windows(tower, grids)[0])
+                return _reordered(enlarged(in_rows, small, grids, fold), _windows(tower, grids)[0])
 
             # Any other keyword that a processor has worked out describes the larger grid.
             options = {name: value for name, value in kwargs.items() if name.startswith(("output_", "return_"))}
-            options["hidden_states"] = _shrunk(kwargs["hidden_states"], grids, small, tower.config.patch_size, fold)
+            options["hidden_states"] = shrunk(kwargs["hidden_states"], grids, small, tower.config.patch_size, fold)
             options["grid_thw"] = kwargs["grid_thw"].new_tensor(small)
             outputs = run_tower(Call(restore=restore), forward, options)
 
             states = [outputs.pooler_output, *getattr(outputs, "deepstack_features", ())]
             outputs.pooler_output, *deepstack = (
-                merger(_enlarged(state.flatten(0, 1), small, grids, fold))
+                merger(enlarged(state.flatten(0, 1), small, grids, fold))
                 for merger, state in zip(mergers, states, strict=False)
             )
             if deepstack:
@@ -99,7 +100,7 @@ class PackedTower:
             return tokens
 
         wrap(undo, tower, "forward", enter_tower)
-        for merger in _mergers(tower):
+        for merger in mergers_of(tower):
             wrap(undo, merger, "forward", skip_merger)
 
 
@@ -131,10 +132,17 @@ def _merged(tower: Any, ratio: float, call: _MergedCall, kwargs: dict[str, Any])
     return merged.hidden
 
 
-def _mergers(tower: Any) -> list[Any]:
+def mergers_of(tower: Any) -> list[Any]:
     """The projectors of the last block's output and then of each deepstack output, in the order of the blocks."""
+    if _folds_first(tower):
+        return [tower.post_layernorm]
     layers = getattr(tower, "deepstack_visual_indexes", [])
     return [tower.merger, *(tower.deepstack_merger_list[layers.index(layer)] for layer in sorted(layers))]
+
+
+def _folds_first(tower: Any) -> bool:
+    """GLM's projection starts outside its merger, with a norm and a convolution that needs the whole grid."""
+    return hasattr(tower, "downsample")
 
 
 def _has_windows(tower: Any) -> bool:
@@ -151,7 +159,12 @@ def _reordered(hidden: Tensor, tokens: Tensor) -> Tensor:
     return hidden.unflatten(0, (len(tokens), -1))[tokens.to(hidden.device)].flatten(0, 1)
 
 
-def _shrunk(pixels: Tensor, grids: list[PatchGrid], small: list[PatchGrid], patch: int, fold: int) -> Tensor:
+def scaled_grids(grids: list[PatchGrid], fold: int, ratio: float) -> list[PatchGrid]:
+    """Each grid with its area scaled to the share `ratio`, in whole tokens."""
+    return [[count, *(fold * scaled_side(side // fold, ratio) for side in sides)] for count, *sides in grids]
+
+
+def shrunk(pixels: Tensor, grids: list[PatchGrid], small: list[PatchGrid], patch: int, fold: int) -> Tensor:
     """Resize [patches, channels × frames × patch × patch]."""
     parts = []
     for image, (count, rows, columns) in zip(_unpacked(pixels, grids, fold), small, strict=True):
@@ -161,7 +174,7 @@ def _shrunk(pixels: Tensor, grids: list[PatchGrid], small: list[PatchGrid], patc
     return torch.cat(parts)
 
 
-def _enlarged(hidden: Tensor, small: list[PatchGrid], grids: list[PatchGrid], fold: int) -> Tensor:
+def enlarged(hidden: Tensor, small: list[PatchGrid], grids: list[PatchGrid], fold: int) -> Tensor:
     images = zip(_unpacked(hidden, small, fold), grids, strict=True)
     return torch.cat([_packed(enlarge(image, rows, columns), fold) for image, (_, rows, columns) in images])
 

@@ -12,15 +12,13 @@ from torch.nn.functional import adaptive_max_pool2d, pad
 from aim_tune.reduce.patches import enlarge, merge_patches, shrink, shrink_positions
 from aim_tune.reduce.ward import Members
 from aim_tune.runtime.encoder.attention import weigh_keys
-from aim_tune.runtime.encoder.call import Call, current_call, run_tower
+from aim_tune.runtime.encoder.call import UNSEEN, Call, current_call, run_tower
 from aim_tune.runtime.undo import Forward, wrap
 from analytic.families.towers import TowerType
 from analytic.steps.encode import scaled_side
 from analytic.steps.merge import merged_count
 
 _MASK = "patch_attention_mask"
-_UNSEEN = -1000.0
-"""The log size of a survivor that is all padding. It must stay finite in float16 when it travels in a key."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ class TiledTower:
         sizes = merged.sizes
         if call.live is not None:
             sizes = Members(merged.survivor[None], tiles * keep).add(call.live.reshape(1, -1, 1).to(sizes))
-        log_sizes = sizes.view(tiles, keep).log().clamp_min(_UNSEEN)
+        log_sizes = sizes.view(tiles, keep).log().clamp_min(UNSEEN)
 
         def restore(hidden: Tensor) -> Tensor:
             whole = hidden[:, self.kind.class_tokens :].flatten(0, 1).index_select(0, merged.survivor.to(hidden.device))
