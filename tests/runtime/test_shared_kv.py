@@ -6,12 +6,12 @@ import torch
 from aim_tune import AimConfig, InputError, apply
 from aim_tune.results.budget import Budget
 from aim_tune.results.costing import Costing
-from aim_tune.search.space import build_space
 from analytic.cost import cost_of, least_cost
 from tests import tiny
 from tests.analytic import test_against_torch as costs
 from tests.runtime import test_contract as contract
 from tests.runtime import test_flash as flash
+from tests.test_extension import build_space
 
 MERGED = AimConfig(0.6, merge="ward", encoder_ratio=0.55)
 
