@@ -83,7 +83,7 @@ _QWEN2_VL_TEXT = ((80, 8192, 29568, 64, 8, None, 152064, 32768), QWEN_WINDOW | {
 _EXPERTS = {"tie_word_embeddings": True, "num_experts": 60, "num_experts_per_tok": 4, "moe_intermediate_size": 1408}
 _GATED = QK_NORM | {"gated_attention": True}
 _QWEN3_MOE_TEXT = ((24, 2048, 5632, 16, 16, None, 151936, 128000), _EXPERTS)
-_QWEN3_5_TEXT = ((32, 4096, 12288, 16, 4, 256, 248320, 32768), {})
+_QWEN3_5_SIZES = (32, 4096, 12288, 16, 4, 256, 248320, 32768)
 _SHARED_EXPERT = {
     "num_experts": 256, "num_experts_per_tok": 8, "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
 }  # fmt: skip
@@ -94,6 +94,6 @@ QWEN = [
     _family("qwen2_5_vl", "qwen2_5_vl.Qwen2_5_VL", *_QWEN2_VL_TEXT),
     _family("qwen3_vl", "qwen3_vl.Qwen3VL", (32, 4096, 22016, 32, 32, 128, 151936, 128000), traits=QK_NORM),
     _family("qwen3_vl_moe", "qwen3_vl_moe.Qwen3VLMoe", *_QWEN3_MOE_TEXT, traits=QK_NORM),
-    _family("qwen3_5", "qwen3_5.Qwen3_5", *_QWEN3_5_TEXT, _hybrid_layer_type, _GATED),
+    _family("qwen3_5", "qwen3_5.Qwen3_5", _QWEN3_5_SIZES, {}, _hybrid_layer_type, _GATED),
     _family("qwen3_5_moe", "qwen3_5.Qwen3_5Moe", *_QWEN3_5_MOE_TEXT, _hybrid_layer_type, _GATED),
 ]
