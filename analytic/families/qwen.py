@@ -8,7 +8,7 @@ import numpy as np
 from analytic.errors import InputError
 from analytic.families.decoders import QK_NORM, QWEN_WINDOW, DecoderType, late_sliding
 from analytic.families.family import Encoded, Family, Numbers, TokenRun, Vision, Vllm
-from analytic.families.fields import Config, size
+from analytic.families.fields import Config, area, size
 from analytic.families.towers import TowerType
 from analytic.shapes import Tower
 from analytic.tiling import NativeResolution
@@ -45,21 +45,13 @@ def _read(config: Config, image: Config, video: Config, hidden: int) -> Vision:
         token_pixels=patch * fold,
         patches_per_token=fold**2,
         frames_per_token=frames,
-        image_pixels=_area(image, 56**2, 1280 * 28**2),
-        video_pixels=_area(
+        image_pixels=area(image, 56**2, 1280 * 28**2),
+        video_pixels=area(
             {"size": video.get("size")} if third else video, 128 * video_token_area, 768 * video_token_area
         ),
         timestamped=third,
         video_token_cap=cap if video.get("cap_pixels_per_frame") else None,
         window_tokens=size(vision, "window_size", 112) // (patch * fold) if windowed else 0,
-    )
-
-
-def _area(processor: Config, least: int, most: int) -> tuple[int, int]:
-    edges = processor.get("size") or {}
-    return (
-        size(processor, "min_pixels", size(edges, "shortest_edge", least)),
-        size(processor, "max_pixels", size(edges, "longest_edge", most)),
     )
 
 
@@ -80,9 +72,9 @@ def _hybrid_layer_type(config: Config, layer: int) -> str:
     return "linear_attention" if (layer + 1) % size(config, "full_attention_interval", 4) else "full_attention"
 
 
-def _family(name: str, vllm_class: str | None, *decoder: Any, **decoder_options: Any) -> Family:
+def _family(name: str, vllm_class: str, *decoder: Any, **decoder_options: Any) -> Family:
     text = DecoderType(f"{name}_text", *decoder, **decoder_options)
-    vllm = Vllm(f"{name}.{vllm_class}ForConditionalGeneration", _vllm_frames, video=True) if vllm_class else None
+    vllm = Vllm(f"{vllm_class}ForConditionalGeneration", _vllm_frames, video=True)
     family = Family(name, text, TowerType(), _read, _frames, vllm, mrope=True, any_decoder=False)
     return replace(family, flat=True, inherits_tie=True) if name.startswith("qwen2") else family
 
@@ -90,11 +82,18 @@ def _family(name: str, vllm_class: str | None, *decoder: Any, **decoder_options:
 _QWEN2_VL_TEXT = ((80, 8192, 29568, 64, 8, None, 152064, 32768), QWEN_WINDOW | {"max_window_layers": 80}, late_sliding)
 _EXPERTS = {"tie_word_embeddings": True, "num_experts": 60, "num_experts_per_tok": 4, "moe_intermediate_size": 1408}
 _GATED = QK_NORM | {"gated_attention": True}
+_QWEN3_MOE_TEXT = ((24, 2048, 5632, 16, 16, None, 151936, 128000), _EXPERTS)
+_QWEN3_5_SIZES = (32, 4096, 12288, 16, 4, 256, 248320, 32768)
+_SHARED_EXPERT = {
+    "num_experts": 256, "num_experts_per_tok": 8, "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
+}  # fmt: skip
+_QWEN3_5_MOE_TEXT = ((40, 2048, 512, 16, 2, 256, 248320, 32768), _SHARED_EXPERT)
 
 QWEN = [
-    _family("qwen2_vl", "Qwen2VL", *_QWEN2_VL_TEXT),
-    _family("qwen2_5_vl", "Qwen2_5_VL", *_QWEN2_VL_TEXT),
-    _family("qwen3_vl", "Qwen3VL", (32, 4096, 22016, 32, 32, 128, 151936, 128000), traits=QK_NORM),
-    _family("qwen3_vl_moe", "Qwen3VLMoe", (24, 2048, 5632, 16, 16, None, 151936, 128000), _EXPERTS, traits=QK_NORM),
-    _family("qwen3_5", None, (32, 4096, 12288, 16, 4, 256, 248320, 32768), {}, _hybrid_layer_type, _GATED),
+    _family("qwen2_vl", "qwen2_vl.Qwen2VL", *_QWEN2_VL_TEXT),
+    _family("qwen2_5_vl", "qwen2_5_vl.Qwen2_5_VL", *_QWEN2_VL_TEXT),
+    _family("qwen3_vl", "qwen3_vl.Qwen3VL", (32, 4096, 22016, 32, 32, 128, 151936, 128000), traits=QK_NORM),
+    _family("qwen3_vl_moe", "qwen3_vl_moe.Qwen3VLMoe", *_QWEN3_MOE_TEXT, traits=QK_NORM),
+    _family("qwen3_5", "qwen3_5.Qwen3_5", _QWEN3_5_SIZES, {}, _hybrid_layer_type, _GATED),
+    _family("qwen3_5_moe", "qwen3_5.Qwen3_5Moe", *_QWEN3_5_MOE_TEXT, _hybrid_layer_type, _GATED),
 ]
