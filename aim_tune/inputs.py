@@ -113,6 +113,8 @@ def sampled_frames(processor: Any, video: Media, frames: int | None) -> list[int
     sampler = processor.video_processor
     if not (getattr(sampler, "fps", None) or getattr(sampler, "num_frames", None)):
         return frame_indices(video, VIDEO_FRAMES)
+    if not getattr(sampler, "fps", None) and video.frame_count < sampler.num_frames:  # which it would refuse
+        return frame_indices(video, sampler.num_frames)
     clip = load_frames_at(video, [0])
     metadata = VideoMetadata(video.frame_count, clip.fps, duration=clip.duration)
     return sorted({int(index) for index in sampler.sample_frames(metadata)})

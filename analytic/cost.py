@@ -86,7 +86,9 @@ def least_cost(
     The earliest full cut is the cheapest schedule. It is tried at many ratios, since merging has a cost of its own.
     """
     ratios = [*(0.5**halvings for halvings in range(20)), 1e-6]
-    settings = [Setting(ratio) for ratio in ratios] + [Setting(ratio, 1, 2) for ratio in ratios]
+    settings = [Setting(ratio) for ratio in ratios]
+    if not shape.decoder.shared_kv:
+        settings += [Setting(ratio, 1, 2) for ratio in ratios]
     # Downscaling to one patch has the least of both the encoder's work and its own.
     settings += [replace(setting, encoder_ratio=1e-6, encoder_method="downscale") for setting in settings]
     settings = [setting for setting in settings if setting.runs_on(deployment.target)]

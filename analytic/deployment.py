@@ -45,4 +45,6 @@ class Deployment:
 
     def weight_bytes(self, shape: ModelShape) -> float:
         """A quantized checkpoint keeps its own width."""
+        if shape.bytes_per_weight and shape.weight_bits <= self.weight_bits:
+            return shape.bytes_per_weight
         return WEIGHT_BYTES[min(self.weight_bits, shape.weight_bits)]

@@ -15,28 +15,35 @@ PASS_CALLS = 60
 
 def prefill_layer(shape: ModelShape, kind: LayerKind, tokens: Amount, deployment: Deployment) -> Work:
     decoder, batch = shape.decoder, deployment.batch_size
+    if kind.shares_kv and deployment.eager:  # No cache needs the other tokens, so transformers runs only the last.
+        return decode_layer(shape, kind, tokens, deployment)
     work = _token_wise(shape, kind, tokens * batch, deployment)
+    if kind.attention == "conv":
+        return work
     if decoder.linear and kind.attention == "linear":
         return work + _delta_rule(decoder.linear, tokens, deployment)
     window = decoder.window if kind.attention == "sliding" else 0
-    sizes = (deployment.device, tokens, decoder.heads, decoder.kv_heads, decoder.head_dim)
+    own, bidirectional = decoder.heads_of(kind), decoder.is_bidirectional(kind)
+    sizes = (deployment.device, tokens, decoder.heads, own.kv_heads, own.head_dim)
     causal = attention(*sizes, sequences=batch, causal=True, window=window)
-    if not deployment.eager or not (window or decoder.bidirectional_images):
+    if not deployment.eager or not (window or bidirectional):
         return work + causal
     # Given an explicit mask, SDPA computes the whole square, on keys and values repeated for every head.
-    masked = np.logical_or(decoder.bidirectional_images, tokens >= window)
-    repeat = elementwise(deployment, CACHE_WRITE, 2 * batch * tokens * decoder.heads * decoder.head_dim)
+    masked = np.logical_or(bidirectional, tokens >= window)
+    repeat = elementwise(deployment, CACHE_WRITE, 2 * batch * tokens * decoder.heads * own.head_dim)
     return work + causal * ~masked + (attention(*sizes, sequences=batch, causal=False) + repeat) * masked
 
 
 def decode_layer(shape: ModelShape, kind: LayerKind, cached_tokens: Amount, deployment: Deployment) -> Work:
     device = deployment.device
     work = _token_wise(shape, kind, deployment.batch_size, deployment)
-    cached = deployment.batch_size * cache_bytes(shape.decoder, kind, cached_tokens)
+    cached = deployment.batch_size * cache_bytes(shape.decoder, kind._replace(shares_kv=False), cached_tokens)
+    if kind.attention == "conv":
+        return work + passes(device, 2 * cached, 2)
     if kind.attention == "linear":
         return work + (passes(device, 13 * cached, 40) if deployment.eager else passes(device, 2 * cached, 3))
-    work += cached_attention(device, cached, shape.decoder.heads / shape.decoder.kv_heads)
-    if deployment.eager:
+    work += cached_attention(device, cached, shape.decoder.heads / shape.decoder.heads_of(kind).kv_heads)
+    if deployment.eager and not kind.shares_kv:
         # transformers grows its cache by copying all of it at every step.
         work += concatenate(device, 2 * cached)
     return work
@@ -85,11 +92,15 @@ def _token_wise(shape: ModelShape, kind: LayerKind, rows: Amount, deployment: De
         routed = rows * decoder.experts.active
         work += elementwise(deployment, ROUTING, routed * decoder.hidden)
         work += elementwise(deployment, GATED_ACTIVATION, routed * decoder.experts.mlp)
-    else:
-        work += elementwise(deployment, GATED_ACTIVATION, rows * decoder.mlp)
-    if kind.attention == "linear":
+    if mlp := decoder.mlp_of(kind):
+        work += elementwise(deployment, GATED_ACTIVATION, rows * mlp)
+    if decoder.convolution and kind.attention == "conv":  # a gate, the convolution, and another gate
+        values = rows * decoder.hidden
+        work += Work(2.0 * values * decoder.convolution.kernel) + elementwise(deployment, GATED_ACTIVATION, values) * 3
+    if not kind.attends:
         return work
-    queries, keys = rows * decoder.heads * decoder.head_dim, rows * decoder.kv_heads * decoder.head_dim
+    own = decoder.heads_of(kind)
+    queries, keys = rows * decoder.heads * own.head_dim, 0 if kind.shares_kv else rows * own.kv_heads * own.head_dim
     work += elementwise(deployment, ROTARY, queries + keys) + elementwise(deployment, CACHE_WRITE, 2 * keys)
     if decoder.qk_norm:
         work += elementwise(deployment, RMS_NORM, queries) + elementwise(deployment, RMS_NORM, keys)

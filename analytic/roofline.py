@@ -28,17 +28,23 @@ def head_roofline(decoder: Decoder, device: Device) -> tuple[Amount, Amount]:
 
 
 def _layer_operations(decoder: Decoder, kind: LayerKind, n: Amount) -> Iterator[FlopsAndTraffic]:
+    seen = n
+    if kind.shares_kv:  # only the last token goes through such a layer
+        n = np.ones_like(n)
     for linear in decoder.linears(kind):
         weights, rows = linear.inputs * linear.outputs, n * linear.active
         yield 2 * rows * weights, weights * np.minimum(linear.copies, rows) + rows * (linear.inputs + linear.outputs)
     if decoder.linear and kind.attention == "linear":
         yield delta_rule_flops(decoder.linear, n), 2 * n * decoder.linear.channels
+    elif decoder.convolution and kind.attention == "conv":
+        yield 2 * n * decoder.hidden * decoder.convolution.kernel, 2 * n * decoder.hidden
     else:
-        scores, queries, keys = n * n * decoder.heads, n * decoder.head_dim * decoder.heads, n * decoder.head_dim
-        keys *= decoder.kv_heads
-        yield 2 * scores * decoder.head_dim, 2 * keys + scores
+        own = decoder.heads_of(kind)
+        scores, queries = n * seen * decoder.heads, n * own.head_dim * decoder.heads
+        keys = seen * own.head_dim * own.kv_heads
+        yield 2 * scores * own.head_dim, 2 * keys + scores
         yield 5 * scores, 2 * scores
-        yield 2 * scores * decoder.head_dim, scores + keys + queries
+        yield 2 * scores * own.head_dim, scores + keys + queries
     values = n * decoder.hidden
     yield from [(7 * values, 2 * values), (values, 2 * values)] * 2
     yield 2 * values, 3 * values  # the activation, which LLM-Viewer sizes by the hidden width and not the MLP's

@@ -197,6 +197,8 @@ class Evaluator:
         probabilities, greedy = [], []
         for states, wanted in zip(hidden.split(_LOGIT_ROWS), tokens.split(_LOGIT_ROWS), strict=True):
             logits = self.model.get_output_embeddings()(states)
+            if cap := getattr(self.model.config.get_text_config(), "final_logit_softcapping", None):
+                logits = (logits / cap).tanh() * cap
             probabilities.append(_probabilities(logits, wanted.to(logits.device)))
             greedy.append(logits.max(dim=1).indices)
         return torch.cat(probabilities).cpu().double(), torch.cat(greedy).cpu()

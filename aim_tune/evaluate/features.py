@@ -21,7 +21,7 @@ from aim_tune.evaluate.feature_cache import FeatureCache
 from aim_tune.evaluate.prompts import Prompts, conversation
 from aim_tune.inputs import prepare
 from aim_tune.runtime.patch import apply
-from aim_tune.runtime.prompt import PIXELS
+from aim_tune.runtime.prompt import PIXELS, placeholder_kind
 from analytic.errors import InputError
 from analytic.families import family_of
 from analytic.steps.step import Stage
@@ -162,6 +162,8 @@ class Features:
         pixels = inputs[PIXELS[kind]]
         if len(media) != 1 or media[0].kind != "video" or family_of(self.model).mrope or "image_sizes" in inputs:
             return {}
+        if pixels.ndim < 4:  # lists of patches, and not pictures
+            return {}
         wanted, axis = self.prompts.frames(media[0], encoding.frames), pixels.ndim - 4
         newlines = family_of(self.model).video_newlines if kind == "video" else 0
         known: dict[int, Tensor] = {}
@@ -198,6 +200,7 @@ class Features:
         output = encode(**arguments, return_dict=True)
         levels = [output.pooler_output, *(getattr(output, "deepstack_features", None) or ())]
         flat = [torch.cat([part.reshape(-1, part.shape[-1]) for part in level]).cpu() for level in levels]
+        kind = placeholder_kind(self.model, kind)
         return {kind: torch.stack(flat), f"{kind}.listed": torch.tensor(not isinstance(output.pooler_output, Tensor))}
 
 

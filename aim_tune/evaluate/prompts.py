@@ -74,6 +74,8 @@ class Prompts:
             tokens = self.tokens(item, preprocessing)
         except TemplateError as error:
             return f"the model's chat template refuses its messages ({error})"
+        except InputError as error:
+            return str(error)
         context = self.shape.decoder.context_tokens
         if context and tokens > context:
             return f"{tokens:,} tokens are past the model's limit of {context:,}; lower `frames` or `image_size`"

@@ -128,7 +128,7 @@ def _read_prompt(model: Any, reduces: bool, forward: Callable[..., Any], kwargs:
     if mask is not None and (not isinstance(mask, Tensor) or mask.ndim != 2):
         raise InputError("AIM builds each layer's own mask. Pass a 2D attention_mask of ones and zeros.")
     family = family_of(model)
-    bidirectional = family.bidirectional and bool(media) and kwargs.get("token_type_ids") is not None
+    bidirectional = family.bidirectional and bool(media) and kwargs.get(family.block_marks) is not None
     if not (family.mrope and media):  # M-RoPE positions are worked out from the mask
         kwargs["attention_mask"] = None if family.mrope else NO_MASK
     return forward(**kwargs, aim_prompt=Prompt(ids, media, mask, answer, bidirectional))
@@ -148,4 +148,5 @@ def _attend(module: Any, query: Tensor, key: Tensor, *args: Any, aim_state: Any 
     """Show the ranker this layer's queries and keys, then run the model's own kernel."""
     if aim_state is not None:
         aim_state.record(query, key, kwargs.get("scaling"))
+        kwargs.pop("position_ids", None)  # Flash attention would read their gaps as the borders of packed sequences.
     return stock_kernel(module)(query, key, *args, **kwargs)

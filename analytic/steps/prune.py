@@ -10,6 +10,7 @@ import numpy as np
 
 from analytic.deployment import Deployment
 from analytic.errors import InputError
+from analytic.families.decoders import SHARED_KV_REFUSAL
 from analytic.kernels import Amount, Work, diagonal_blocks, float32_matmul, passes
 from analytic.parameter import Parameter
 from analytic.shapes import MAX_LAYER, Decoder, ModelShape
@@ -40,6 +41,8 @@ def _layer_counts(first: Any, last: Any, l1: Any, l2: Any, layer: Any) -> Counts
 @dataclass
 class PruningCost(StepCost):
     def __post_init__(self) -> None:
+        if self.shape.decoder.shared_kv and any(setting.prunes for setting in self.settings):
+            raise InputError(SHARED_KV_REFUSAL)
         # A setting that does not prune is one whose pruning starts after the last layer.
         self.l1 = np.array([setting.l1 or self.shape.layers for setting in self.settings])
         self.l2 = np.array([setting.l2 or self.shape.layers + 1 for setting in self.settings])
@@ -56,7 +59,7 @@ class PruningCost(StepCost):
         own, reusing = self.ranker_of * (self.most_tokens + 1), len(self.rankers) * (self.most_tokens + 1)
         for layer, kind in enumerate(decoder.kinds()[:-1]):
             # Linear attention has no scores: such a layer drops tokens by an earlier layer's, and does not rank.
-            table_start = reusing if kind.attention == "linear" else own
+            table_start = own if kind.attends else reusing
             tally.ranking_ms += self._rank_ms.take(table_start + text + visual[layer]) * ranks[layer]
         # The most that any ranker holds: q and k in float32, and three blocks of scores.
         tokens, vectors = visual[0] + text, 2 * decoder.head_dim * (decoder.heads + 2 * decoder.kv_heads)
@@ -157,6 +160,10 @@ class Pruning(Step):
 
     @staticmethod
     def search_values(scope: Scope, later: Values) -> list[Values]:
+        if scope.shape.decoder.shared_kv:
+            if scope.fixed.keys() & {"l1", "l2"} or scope.fixed.get("floor"):
+                raise InputError(SHARED_KV_REFUSAL)
+            return [{}]
         layers = scope.shape.layers
         # Few values of l1, because settings share the layers up to it.
         starts = sorted({min(2, layers), *(max(1, round(layers * eighth / 8)) for eighth in range(1, 8))})
@@ -174,7 +181,7 @@ class Pruning(Step):
 
     @staticmethod
     def baselines(scope: Scope) -> dict[str, list[Values]]:
-        if scope.target not in Pruning.targets:
+        if scope.target not in Pruning.targets or scope.shape.decoder.shared_kv:
             return {"paper's default": [{"ratio": 0.25}]}
         schedule = paper_schedule(scope.shape.layers)
         return {

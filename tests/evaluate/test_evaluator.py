@@ -68,7 +68,7 @@ def test_stored_features_in_a_batch_equal_pixels_alone_and_the_costed_counts(che
         cost = cost_of(evaluator.prompts.shape, [request], CONFIG, Deployment(find_device("a100")))
         text = output.sequences.shape[1] - 1 - sum(request.frames)
         for layer, visual in zip(output.cache.layers, cost.visual_tokens_per_layer, strict=True):
-            if hasattr(layer, "keys") and not layer.is_sliding:
+            if getattr(layer, "keys", None) is not None and not layer.is_sliding:
                 assert layer.keys.shape[2] == text + visual
 
 

@@ -9,6 +9,7 @@ from aim_tune import AimConfig
 from aim_tune.cli.app import app
 from aim_tune.model_files import read_model
 from aim_tune.profiling import measure
+from aim_tune.runtime.layers import mlp_of
 from analytic.geometry import Visual
 from tests.analytic.test_geometry import small_processor
 from tests.tiny import FAMILIES, LAYERS, tiny_inputs, tiny_model, tiny_prompt
@@ -22,7 +23,7 @@ def test_each_phase_is_charged_its_own_work(family, monkeypatch):
     encoder = model.get_encoder(modality="image")
     encoder.register_forward_hook(lambda *_: clock.__setitem__(0, clock[0] + 10**6))
     for layer in model.get_decoder().layers:
-        layer.mlp.register_forward_pre_hook(lambda _, args: clock.__setitem__(0, clock[0] + args[0].shape[1]))
+        mlp_of(layer).register_forward_pre_hook(lambda _, args: clock.__setitem__(0, clock[0] + args[0].shape[1]))
     prompt = tiny_prompt(family, 3, "image", 5)
     stock, cut = measure.time_requests(model, tiny_inputs(family, prompt), [AimConfig(), AimConfig(1, 1, 2)], repeats=1)
     tokens, text = len(prompt.ids), prompt.frames.count(-1)

@@ -16,6 +16,7 @@ from transformers.utils.versions import require_version
 
 from aim_tune.export.manifest import MANIFEST, Manifest
 from aim_tune.export.pretrained.processor import with_setting
+from aim_tune.runtime.layers import mlp_of
 from aim_tune.runtime.patch import apply
 from analytic.errors import InputError
 
@@ -94,7 +95,7 @@ def _answer_probes(model: Any, manifest: Manifest) -> None:
         counts: list[int] = []
         with ExitStack() as hooks:
             for layer in model.get_decoder().layers:
-                hooks.enter_context(layer.mlp.register_forward_pre_hook(lambda _, x: counts.append(x[0].shape[1])))
+                hooks.enter_context(mlp_of(layer).register_forward_pre_hook(lambda _, x: counts.append(x[0].shape[1])))
             generate(*args, **kwargs | {"max_new_tokens": 1})
         report = json.dumps({"id": manifest.id, "setting": str(manifest.config), "tokens_per_layer": counts})
         prompt = kwargs["input_ids"]
