@@ -37,7 +37,15 @@ PRESETS = {
         shape=ModelShape(
             "llava_onevision",
             Decoder(28, hidden=3584, mlp=18944, heads=28, kv_heads=4, head_dim=128, vocab=152064, context_tokens=32768),
-            Tower(26, hidden=1152, mlp=4304, heads=16, patch_values=3 * 14**2, projector=((1152, 3584), (3584, 3584))),
+            Tower(
+                26,
+                hidden=1152,
+                mlp=4304,
+                heads=16,
+                patch_values=3 * 14**2,
+                projector=((1152, 3584), (3584, 3584)),
+                transposed=True,
+            ),
             AnyRes(
                 pinpoints=tuple((384 * rows, 384 * cols) for rows in range(1, 7) for cols in range(1, 7)),
                 tile_pixels=384,

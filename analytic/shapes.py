@@ -232,6 +232,8 @@ class Tower:
     """They go through as one sequence under a mask, so that SDPA's work is the square of all their patches."""
     pools_by_product: bool = False
     """A matrix product over all of an image's patches averages those of each token."""
+    transposed: bool = False
+    """The blocks get the patch convolution's output as it lies in memory, channel by channel, and keep it so."""
 
     def linears(self, fused: bool = False) -> list[Linear]:
         square = Linear(self.hidden, self.hidden)

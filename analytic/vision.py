@@ -15,7 +15,7 @@ from analytic.elementwise import (
     RMS_NORM,
     elementwise,
 )
-from analytic.kernels import Work, attention, matmul, passes
+from analytic.kernels import Work, attention, matmul, passes, transposition
 from analytic.request import Request
 from analytic.shapes import Tower
 
@@ -39,6 +39,9 @@ def encode(
     work = matmul(device, embedded, tower.patch_values + tower.position_table, tower.hidden)
     work += passes(device, 14.0 * embedded * (tower.patch_values + tower.hidden), PASS_CALLS)
     work += _token_wise(tower, rows, deployment) * tower.layers
+    if tower.transposed and deployment.eager and not embedded_patches:
+        # Each block copies its input for two norms, and adds to it twice. The encoder step hands over plain rows.
+        work += transposition(device, 20.0 * rows * tower.hidden) * tower.layers
     whole = Counter(request.patches).items()
     work += _attend(tower, whole, deployment) * (tower.layers - tower.windowed_layers)
     work += _attend(tower, request.windows or whole, deployment) * tower.windowed_layers

@@ -54,4 +54,5 @@ def read_vit(config: Config) -> Vit:
     layers, hidden, mlp, heads, pixels, patch = map(size, [vision] * 6, _SIZES, kind.sizes)
     head = kind.pooling_head and vision.get("vision_use_head", True)
     tower = Tower(layers, hidden, mlp, heads, size(vision, "num_channels", 3) * patch**2, (), pooling_head=head)
+    tower = replace(tower, transposed=not kind.class_tokens)  # Joining a class token copies the patches into rows.
     return Vit(tower, pixels, pixels // patch, (pixels // patch) ** 2 + kind.class_tokens)
