@@ -18,10 +18,10 @@ import torch
 from matplotlib.figure import Figure
 
 from aim_tune import AimConfig, apply, prepare
+from aim_tune.evaluate.clock import median_ms
 from aim_tune.evaluate.measurements import Measurements
 from aim_tune.evaluate.outcomes import Floats
 from aim_tune.evaluate.prompts import conversation
-from aim_tune.profiling.clock import median_ms
 from aim_tune.report.plot import COLOURS, MARKERS
 from aim_tune.report.wording import interval_text
 from aim_tune.results.paired import groups_of, paired_interval

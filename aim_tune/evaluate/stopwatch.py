@@ -8,10 +8,10 @@ from torch import Tensor
 
 from aim_tune.config import AimConfig
 from aim_tune.data import Item
+from aim_tune.evaluate.clock import now_ms
 from aim_tune.evaluate.evaluator import Evaluator, as_too_large
 from aim_tune.evaluate.prompts import conversation
 from aim_tune.inputs import prepare
-from aim_tune.profiling.clock import now_ms
 from aim_tune.runtime.patch import apply
 
 

@@ -9,9 +9,10 @@ import psutil
 import torch
 from numpy.typing import NDArray
 
+from aim_tune.evaluate.clock import hardware_name, median_ms
 from aim_tune.evaluate.loading import DTYPES, best_device, choose_dtype
-from aim_tune.profiling.clock import hardware_name, median_ms
 from aim_tune.profiling.probes import SIZES, Bench, Probe
+from aim_tune.runtime.cudnn import without_cudnn
 from analytic.devices import DEFAULT_KIN, find_device
 from analytic.fitting import ATTENTION, EAGER, MATMUL, Ranges, fit
 from analytic.hardware import Device
@@ -33,7 +34,7 @@ class _Timed:
 def calibrate(name: str, seconds: float, progress: Callable[[float], None]) -> tuple[Device, float]:
     """A device that stands for the one that evaluation runs on, and the median error of its fit to the timings."""
     place, dtype = best_device(), DTYPES[choose_dtype(None)]
-    with torch.inference_mode():
+    with torch.inference_mode(), without_cudnn():
         bench = Bench(place, dtype, SIZES["cpu" if place.type == "cpu" else "gpu"])
         device, probes = measure_limits(name, bench), list(bench.probes())
         measured_ms = median_ms([run for probe in probes for run in probe.runs], place, seconds, progress)

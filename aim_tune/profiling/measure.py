@@ -11,10 +11,10 @@ from PIL import Image
 
 from aim_tune.config import AimConfig
 from aim_tune.data.video import encode_video
-from aim_tune.evaluate.loading import choose_dtype, load_model, load_processor
+from aim_tune.evaluate.clock import hardware_name, now_ms
+from aim_tune.evaluate.loading import load_model, load_processor
 from aim_tune.inputs import prepare
 from aim_tune.model_files import ModelFiles
-from aim_tune.profiling.clock import hardware_name, now_ms
 from aim_tune.runtime.patch import apply
 from analytic.errors import InputError
 from analytic.geometry import Visual, request_for
@@ -41,7 +41,7 @@ class LocalModel:
     def __init__(self, files: ModelFiles, model: Any = None) -> None:
         """`model` stands in for the weights in `files`."""
         self.shape, self.processor = files.shape, load_processor(files)
-        self.model = load_model(files, choose_dtype(None)) if model is None else model
+        self.model = load_model(files, None) if model is None else model
         self.hardware = hardware_name(self.model.device, self.model.dtype)
 
     def time(

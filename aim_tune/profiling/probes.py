@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import linear, scaled_dot_product_attention
 from transformers import AutoModel, AutoModelForCausalLM, LlamaConfig, SiglipVisionConfig
 
-from aim_tune.profiling.clock import Call
+from aim_tune.evaluate.clock import Call
 from aim_tune.reduce.attention import LayerAttention, Visibility
 from aim_tune.reduce.pagerank import pagerank
 from analytic import kernels, llm, vision

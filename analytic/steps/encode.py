@@ -14,16 +14,16 @@ from analytic.memory import block_bytes, embedding_bytes, pixel_bytes, vision_ac
 from analytic.parameter import SHARE, Parameter
 from analytic.request import Request
 from analytic.shapes import Tower
-from analytic.steps.merge import RATIOS, merged_count, runs_at_a_time
-from analytic.steps.step import Scope, Stage, Step, StepCost, Tally, Values, distinct
+from analytic.steps.merge import merged_count, runs_at_a_time
+from analytic.steps.step import Scope, Stage, Step, StepCost, Tally, Values, distinct, percent
 from analytic.tiling import NativeResolution
 from analytic.tiling.any_size import AnySize
 from analytic.vision import encode
 from analytic.ward import ENCODER_PACE, shares_gram, ward_bytes, ward_rounds, ward_work
 
 ENCODER_METHODS = ("merge", "downscale")
-ENCODER_RATIOS = (0.75, 0.55, 0.46, 0.3)
-"""Few, because a search has to encode its items once for each."""
+ENCODER_RATIOS = (0.85, 0.75, 0.65, 0.6, 0.55, 0.5, 0.46, 0.42, 0.38, 0.34, 0.3)
+"""A search has to encode its items once for each that it tries, so it picks among these."""
 _RESIZE_CALLS = 30
 _PLACING_CALLS = 16
 """Gathering some runs of patches, and putting their survivors in place."""
@@ -170,6 +170,10 @@ class Encoding(Step):
     def words(self) -> list[str]:
         return [f"encoder {self.encoder_method} {self.encoder_ratio:g}"] if self.encoder_ratio < 1 else []
 
+    def plain_words(self, layers: int) -> list[str]:
+        how = "merged" if self.encoder_method == "merge" else "downscaled"
+        return [f"encoder patches {how} to {percent(self.encoder_ratio)}"]
+
     def unused(self, counts: Sequence[int] | None = None) -> tuple[str, ...]:
         return () if self.encoder_ratio < 1 else ("encoder_method",)
 
@@ -180,12 +184,3 @@ class Encoding(Step):
         for method in scope.options("encoder_method", ENCODER_METHODS):
             found += [{"encoder_ratio": ratio, "encoder_method": method} for ratio in ratios if ratio < 1]
         return found
-
-    @staticmethod
-    def baselines(scope: Scope) -> dict[str, list[Values]]:
-        """The paper's own settings may not fit without this step, so its merge is also run behind it."""
-        if scope.target not in Encoding.targets:
-            return {}
-        reduced = [values for values in Encoding.search_values(scope, {}) if values]
-        merges: list[Values] = [{"ratio": ratio, **values} for values in reduced for ratio in RATIOS[1:]]
-        return {"paper's merge, reduced encoder": merges}

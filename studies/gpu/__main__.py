@@ -17,9 +17,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from aim_tune.evaluate.clock import hardware_name
 from aim_tune.evaluate.loading import DTYPES, best_device, choose_dtype
 from aim_tune.files import write_whole
-from aim_tune.profiling.clock import hardware_name
 from studies.gpu.models import MODELS
 from studies.gpu.runner import Part, run_parts
 from studies.gpu.tables import show

@@ -1,6 +1,5 @@
 """Wall-clock time around work that a GPU may finish late."""
 
-import platform
 import time
 from collections.abc import Callable, Sequence
 
@@ -8,15 +7,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from aim_tune.evaluate.loading import device_name
+
 Call = Callable[[], object]
 LEAST_ROUNDS = 3
 
 
 def hardware_name(place: torch.device, dtype: torch.dtype) -> str:
-    name = torch.cuda.get_device_name(place) if place.type == "cuda" else place.type
-    if place.type == "cpu":
-        name = f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
-    return f"{name}, {str(dtype).removeprefix('torch.')}"
+    return f"{device_name(place)}, {str(dtype).removeprefix('torch.')}"
 
 
 def now_ms(place: torch.device) -> float:
