@@ -13,6 +13,7 @@ from aim_tune.search.space import Candidate, Space, sees_more
 
 MOST_SCREENED = 16
 SURVIVORS = 2
+_WHAT = "settings of the input and the encoder"
 _SIZES = (32, 16, 8, 4)
 _ENOUGH_ITEMS = 16
 _SHARE_OF_WORK = 0.45
@@ -42,11 +43,11 @@ def screen(space: Space, halving: SuccessiveHalving) -> list[AimConfig]:
     items = next(fitting, _SIZES[-1])
     racing = [settings[each] for each in halving.work.affordable(settings, halving.places[:items], most, least=4)]
     with suppress(OutOfTime):
-        halving.run_rung(racing, items, "encodings")
+        halving.run_rung(racing, items, _WHAT)
         while items < min(_ENOUGH_ITEMS, len(halving.places)):
             items, keep = 2 * items, max(SURVIVORS, len(racing) // 2)
             racing = halving.affordable(halving.most_promising()[:keep], items, halving.work_left / 2, SURVIVORS)
-            halving.run_rung(racing, items, "encodings")
+            halving.run_rung(racing, items, _WHAT)
     best = list(dict.fromkeys(candidate.config.encoding for candidate in halving.most_promising()))
     # The unreduced model's features are there anyway.
     return list(dict.fromkeys([*best[:SURVIVORS], *own]))

@@ -22,8 +22,9 @@ from analytic.vision import encode
 from analytic.ward import ENCODER_PACE, shares_gram, ward_bytes, ward_rounds, ward_work
 
 ENCODER_METHODS = ("merge", "downscale")
-ENCODER_RATIOS = (0.85, 0.75, 0.65, 0.6, 0.55, 0.5, 0.46, 0.42, 0.38, 0.34, 0.3)
-"""A search has to encode its items once for each that it tries, so it picks among these."""
+ENCODER_RATIOS = tuple(sixteenths / 16 for sixteenths in (14, 12, 11, 10, 9, 8, 7, 6, 5))
+"""Sixteenths leave a tile a round number of patches, on which matrix kernels are fastest. A search has to encode its
+items once for each that it tries, so it picks among these."""
 _RESIZE_CALLS = 30
 _PLACING_CALLS = 16
 """Gathering some runs of patches, and putting their survivors in place."""
