@@ -1,4 +1,4 @@
-"""Writing that survives a kill or a full disk, and finding files again after a move."""
+"""Write files safely even if the process is killed or the disk fills up, and find files again after they move."""
 
 import os
 import uuid
@@ -10,16 +10,17 @@ import platformdirs
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
-    """Replace `path` at once, so that a reader finds the old content or the new, and never a part."""
+    """Replace `path` atomically, so that a reader finds the old content or the new, and never a part."""
     with ExitStack() as drafts:
         _draft(drafts, path, content).replace(path)
 
 
 def write_together(folder: Path, files: Mapping[str, str | bytes | None], private: Collection[str] = ()) -> None:
-    """Replace several files, or remove those that are None, so that old ones never lie beside new ones.
+    """Replace several files, so that old and new ones are never mixed. A file whose content is None is removed.
 
-    A failure leaves the old files. A kill can leave some missing, and then the last of `files` is among those.
-    Only their owner may read the `private` ones.
+    After an exception, the old files are back. If the process is killed, some files may be missing, and the last of
+    `files` is then always one of them, so its presence shows that the set is whole. The files named in `private` can be
+    read only by their owner.
     """
     with ExitStack() as drafts, ExitStack() as undo:
         new = {
@@ -48,14 +49,14 @@ def _draft(drafts: ExitStack, path: Path, content: str | bytes, is_private: bool
 
 
 def cache_folder() -> Path:
-    """What is kept here can be turned back into the user's images, so it must be made with mode 0o700."""
+    """The feature cache's folder. Create it with mode 0o700, since the user's images can be rebuilt from features."""
     return Path(os.environ.get("AIM_TUNE_CACHE") or platformdirs.user_cache_dir("aim-tune")) / "features"
 
 
 def possible_places(path: Path, run_folder: Path) -> Iterator[Path]:
-    """Where a file that lay at `path` could be now: there, or wherever it went if it moved with `run_folder`.
+    """Existing paths that could be the file once at `path`: that path, or its place if it moved with `run_folder`.
 
-    The caller tells the right one by its content.
+    The caller must check the content to find the right one.
     """
     here = run_folder.resolve()
     moved = (

@@ -1,4 +1,4 @@
-"""Knowing a user's function by its content, so that results are not reused across a change to it."""
+"""Hash a user's metric or ranker, so that a run does not reuse stored results after that function has changed."""
 
 import copyreg
 import dis
@@ -34,7 +34,7 @@ class _Walk:
 
     def __init__(self) -> None:
         self.sources: dict[Path, str] = {}
-        self._described: dict[int, tuple[Any, str]] = {}  # each value is kept, so that no other gets its id
+        self._described: dict[int, tuple[Any, str]] = {}  # holds each value, so that Python cannot reuse its id
 
     def describe(self, value: Any) -> str:
         if value is None or isinstance(value, str | int | float | complex):
@@ -113,7 +113,7 @@ class _Walk:
         return self.describe([type(value), *(list(part) if isinstance(part, Iterator) else part for part in state[1:])])
 
     def _add_file(self, file: str | Path | None, *, if_installed: bool = False) -> None:
-        """Add a file of the user's and what it imports, or with `if_installed` also an installed file alone."""
+        """Add a user's file and all that it imports. With `if_installed`, add a library's file too, but no imports."""
         if file is None or (path := Path(file).resolve()) in self.sources or path.suffix != ".py" or not path.is_file():
             return
         if _owner(path) == "user" or (if_installed and _owner(path) == "installed"):
@@ -152,7 +152,7 @@ def _hashed(description: Any) -> str:
 
 
 def _instructions(code: CodeType) -> list[dis.Instruction]:
-    """Its own, and those of the functions and classes inside it."""
+    """The bytecode instructions of `code`, and of the functions and classes inside it."""
     own = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     return own + [step for inner in code.co_consts if isinstance(inner, CodeType) for step in _instructions(inner)]
 

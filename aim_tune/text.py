@@ -1,4 +1,4 @@
-"""Text from outside, made safe to print, and the terminal's tables that show it."""
+"""Print untrusted text safely, and build the terminal's tables."""
 
 from collections.abc import Sequence
 
@@ -7,12 +7,12 @@ from rich.table import Table
 
 
 def printable(text: str) -> str:
-    """A model's output, a server's reply or a file's name must not drive the terminal."""
+    """Replace control characters with spaces, so that an output or a file's name cannot send terminal escape codes."""
     return "".join(char if char.isprintable() else " " for char in text)
 
 
 def plain_console() -> Console:
-    """Users' text is never read as markup, and piped tables are not folded."""
+    """A console that never reads users' text as markup. Piped output gets a wide page, so that tables do not wrap."""
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 160

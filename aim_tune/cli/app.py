@@ -29,8 +29,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     epilog=_examples(
         "--device a100 --budget-tflops 15",
-        "--model HuggingFaceTB/SmolVLM-256M-Instruct --image-size 512 --budget-fraction 0.6",
-        "--model llava-hf/llava-onevision-qwen2-7b-ov-hf --data val.jsonl --device l4 --budget-ms 200",
+        "--model HuggingFaceTB/SmolVLM-256M-Instruct --image-size 512 --device local --speedup 2",
+        "--model llava-hf/llava-onevision-qwen2-7b-ov-hf --data val.jsonl --device l4 --max-drop 3",
     ),
 )
 app.callback(invoke_without_command=True)(with_groups(search))

@@ -19,12 +19,12 @@ _SHOWN_CHARACTERS = 2000
 
 
 def data(
-    source: Annotated[str, Argument(metavar="FILE", help="A file, a folder or a Hub dataset.")],
+    source: Annotated[str, Argument(metavar="FILE", help="A file, a folder or a Hugging Face Hub dataset.")],
     sample: options.SampleFlags,
     reading: options.ReadingFlags,
     as_json: options.Json = False,
 ) -> None:
-    """Check a validation slice, and show how it is read. Needs no model."""
+    """Check your validation data, and show its prompts and how they will be scored. Needs no model."""
     checked = options.slice_from(source, sample, reading)
     assert checked is not None
     if as_json:

@@ -18,7 +18,10 @@ from analytic.steps.preprocess import Preprocessing
 
 ConfigFile = Annotated[
     Path | None,
-    Option(help="Start from an aim_config.json or a run folder. Flags override it.", rich_help_panel=options.SETTING),
+    Option(
+        help="Take the setting from an aim_config.json or a run folder. Other flags override its fields.",
+        rich_help_panel=options.SETTING,
+    ),
 ]
 
 
@@ -31,13 +34,15 @@ def evaluate(
     config: ConfigFile = None,
     given: options.SettingFlags,
     reading: options.ReadingFlags,
-    target: Annotated[str, Option(help="Refuse a setting that this server cannot run.")] = Serving.target,
+    target: Annotated[
+        str, Option(help="The kind of server. A setting that it cannot run is refused.")
+    ] = Serving.target,
     out: Annotated[
         Path | None, Option(help="Also write the JSON to this new file.", rich_help_panel=options.OUTPUT)
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Score one setting against the unreduced model, with the real generate()."""
+    """Generate answers with one setting and with the unreduced model, and compare their scores."""
     setting = replace(AimConfig.load(config) if config else AimConfig(), **given)
     setting.check_target(Serving(target=target).target)
     # A run may have chosen fewer frames or a smaller image, whose loss shows only against what the run started from.
@@ -67,7 +72,7 @@ def evaluate(
 
 
 def _runs_baseline(config: Path | None) -> AimConfig | None:
-    """The unreduced model of the run that `config` is, or is the choice of."""
+    """If `config` is a run folder or that run's chosen setting, the unreduced setting that the run compared with."""
     from aim_tune.results.result import Result, folder_of
 
     if config is None or not (folder_of(config) / "result.json").is_file():

@@ -23,18 +23,28 @@ if TYPE_CHECKING:
 
 WORKLOAD = "Model and workload"
 SETTING = "Setting"
-BUDGET = "Budget (any of them together; by default, --max-drop 3)"
+BUDGET = "Budget (limits can be combined; the default is --max-drop 3)"
 SERVING = "Where it will serve"
 OUTPUT = "Output"
 
 _METRICS = "choice, yes-no, count, number, date, json, box, exact, free-form, vqa, relaxed, auto or FILE.py:FUNCTION"
 _READING = [
-    Parameter("The folder that holds the media, if they are not beside the file.", name="media_dir", type=Path),
-    Parameter("Name a column as ROLE=NAME, such as question=text. Repeatable.", name="columns", type=list[str]),
-    Parameter("The question for a folder of media, or a template around {question}.", name="prompt", type=str),
-    Parameter(f"{_METRICS}. By default, chosen for each category from its labels.", name="metric", type=str),
-    Parameter("Go on without rows that cannot be used.", name="skip_bad_rows", type=bool),
-    Parameter("Download the media whose URLs are in the data.", name="allow_urls", type=bool),
+    Parameter("The folder of images and videos, if they are not beside the data file.", name="media_dir", type=Path),
+    Parameter(
+        "Say what a column holds, as ROLE=NAME, such as question=text. Repeatable.", name="columns", type=list[str]
+    ),
+    Parameter(
+        "The question, for data that have none. If it contains {question}, it wraps each row's own question.",
+        name="prompt",
+        type=str,
+    ),
+    Parameter(
+        f"How answers are scored: {_METRICS}. By default, it is chosen from each category's right answers.",
+        name="metric",
+        type=str,
+    ),
+    Parameter("Leave out the rows that cannot be used, instead of stopping.", name="skip_bad_rows", type=bool),
+    Parameter("Download the images and videos whose URLs are in the data.", name="allow_urls", type=bool),
 ]
 _FLAGS = {each.name: f"budget_{each.name}" for each in Budget.parameters() if each.name not in ("max_drop", "speedup")}
 _FLAGS["columns"] = "column"
@@ -45,7 +55,7 @@ Given = dict[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class FlagGroup:
-    """A command's argument that is annotated with this gets the values of the flags that were given, by name."""
+    """Several flags that a command takes as one argument: a dict of the flags that were given, by name."""
 
     parameters: list[Parameter]
     panel: str
@@ -98,11 +108,15 @@ Model = Annotated[
     str | None,
     Option(help=f"A Hugging Face Hub id, a folder, or the built-in {' or '.join(PRESETS)}.", rich_help_panel=WORKLOAD),
 ]
-Data = Annotated[str | None, Option(help="A file or folder of validation items.", rich_help_panel=WORKLOAD)]
-TextTokens = Annotated[
-    int | None, Option(min=1, help="Take each prompt to have this many text tokens.", rich_help_panel=WORKLOAD)
+Data = Annotated[
+    str | None,
+    Option(help="Your questions about images or videos: a file, a folder or a Hub dataset.", rich_help_panel=WORKLOAD),
 ]
-Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
+TextTokens = Annotated[
+    int | None,
+    Option(min=1, help="Predict costs as if each prompt had this many text tokens.", rich_help_panel=WORKLOAD),
+]
+Run = Annotated[Path, Argument(metavar="RUN", help="The folder that a search wrote.")]
 Images = Annotated[bool, Option(help="Put small copies of your images in report.html.", rich_help_panel=OUTPUT)]
 Out = Annotated[Path | None, Option(help="Where to write.", rich_help_panel=OUTPUT)]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.", rich_help_panel=OUTPUT)]

@@ -1,4 +1,8 @@
-"""Validation slices: reading them, their media, and scoring answers. Nothing here needs torch."""
+"""The user's validation data: reading it, loading its media, and scoring answers. Nothing here needs torch.
+
+A file is read in three stages. A `Row` holds the cells as they are in the file. A `Record` says what those cells mean.
+An `Item` also has its media checked, and is ready for the model. A `Slice` is the items that a run uses.
+"""
 
 from aim_tune.data.demo import demo_slice
 from aim_tune.data.image import load_image

@@ -1,4 +1,4 @@
-"""From a record to an item: its chat, its media, its right option and its metric."""
+"""Turn a record into an item: build its chat, open its media, resolve its label and choose its metric."""
 
 import re
 from collections import Counter
@@ -27,13 +27,13 @@ class Assembler:
     convention: Convention
     locator: Locator
     metric: str | CustomMetric | None
-    """The user's choice."""
+    """The metric that the user asked for, if any."""
     fitting_metrics: dict[str, str]
     """For each category, the metric that fits its labels."""
     benchmark: Benchmark | None
     adds_instructions: bool
     added: Counter[str] = field(default_factory=Counter)
-    """What was added to the requests so far, in words for the user, and to how many."""
+    """A description of each text that was added to prompts so far, with the number of prompts that got it."""
 
     def item(self, record: Record, row: int, item_id: str, category: str) -> Item:
         benchmark = self.benchmark or benchmark_named(record.id)
@@ -59,7 +59,7 @@ class Assembler:
     def _metric(self, record: Record, category: str, benchmark: Benchmark | None) -> str:
         if isinstance(self.metric, str) and not (record.options and self.metric.startswith(AUTO)):
             fitting = self.fitting_metrics.get(category, "")
-            return fitting if fitting.startswith(f"{self.metric}-") else self.metric  # "date" gains the file's order
+            return fitting if fitting.startswith(f"{self.metric}-") else self.metric  # "date" becomes "date-dmy"
         if record.options:
             return "choice"
         if not record.answers:
@@ -67,7 +67,7 @@ class Assembler:
         return benchmark.metric if benchmark and benchmark.metric else self.fitting_metrics[category]
 
     def _additions(self, record: Record, benchmark: Benchmark | None) -> dict[str, str]:
-        """The texts that follow the question, by their descriptions. Neither the label nor the metric has a say."""
+        """The texts to add after the question, keyed by a description. They never depend on the label or the metric."""
         additions = {}
         instruction, source = "", ""
         if record.unlisted_options:

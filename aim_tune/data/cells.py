@@ -26,7 +26,7 @@ def text_of(cell: Any, role: str) -> str:
         return ""
     if isinstance(cell, bool):
         return "yes" if cell else "no"
-    if isinstance(cell, float) and cell.is_integer():  # one gap turns a column of whole numbers into floats
+    if isinstance(cell, float) and cell.is_integer():  # pandas makes floats of whole numbers if one is missing
         return str(int(cell))
     if isinstance(cell, list | tuple | dict | bytes):
         raise InputError(f"its {role} is a {type(cell).__name__}, not text")
@@ -34,9 +34,10 @@ def text_of(cell: Any, role: str) -> str:
 
 
 def list_of(cell: Any, *, numbers: bool = False) -> list[Any]:
-    """The elements of a list, also of one that Python, NumPy or JSON wrote as text. Any other value is a list of one.
+    """The elements of a list, even if Python, NumPy or JSON wrote it as text. Any other value gives a list of one.
 
-    Unless `numbers`, the text "[1, 2]" is one value: as an answer it is more likely a box than two alternatives.
+    Text that lists numbers, such as "[1, 2]", is split only if `numbers` is true. As an answer, it is more likely one
+    value, such as a box, than several alternatives.
     """
     if isinstance(cell, list | tuple):
         return list(cell)
@@ -68,7 +69,7 @@ def seconds_of(cell: Any, role: str) -> float | None:
 
 
 def labels_in(cell: Any) -> tuple[str, ...]:
-    """One text, several that are all right, a box, or a JSON document."""
+    """The right answers in a cell. A list gives several, but a box or a JSON document is one answer."""
     if isinstance(cell, str) and "[" not in cell:
         return (text,) if (text := text_of(cell, "answer")) else ()
     # Arrow stores a list of objects as an object of lists.
@@ -76,7 +77,7 @@ def labels_in(cell: Any) -> tuple[str, ...]:
         cell = cell["answer"]
     values = list_of(cell)
     if all(isinstance(value, dict) and "answer" in value for value in values) and not isinstance(cell, dict):
-        values = [value["answer"] for value in values]  # VQA's votes
+        values = [value["answer"] for value in values]  # VQA lists one object for each person who answered
     elif _is_box(values) or any(isinstance(value, dict | list | tuple) for value in values):
         return (text_of(cell, "answer") if isinstance(cell, str) else _as_json(cell),)
     return tuple(filter(None, [text_of(value, "answer") for value in values]))
@@ -96,7 +97,7 @@ def _as_json(cell: Any) -> str:
 
 
 def _with_numbers(value: Any) -> Any:
-    """The reader of JSON keeps a fraction as the text that was written."""
+    """Turn each `Numeral`, which is a decimal number that the JSON reader kept as text, back into a number."""
     if isinstance(value, dict):
         return {key: _with_numbers(each) for key, each in value.items()}
     if isinstance(value, list | tuple):

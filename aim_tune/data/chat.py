@@ -1,4 +1,4 @@
-"""A row's request as turns of text and places for media, from a question or from a conversation."""
+"""Read a question or a conversation as turns, each made of text and of slots where images or videos will go."""
 
 import re
 from typing import Any, NamedTuple
@@ -35,13 +35,13 @@ class Slot(NamedTuple):
 
     kind: str
     number: int | None = None
-    """Which of the row's media, from 1, if its placeholder says."""
+    """The number in a placeholder such as <image 2>, which counts the row's media from 1."""
     reference: Any = None
     """A path, an address or the content, if the turn itself holds it."""
 
     @property
     def name(self) -> str:
-        """What stands in the text where a numbered placeholder only refers to an image."""
+        """The words, such as "image 2", that replace a numbered placeholder when no image is put there."""
         return "" if self.number is None else f"{self.kind} {self.number}"
 
 
@@ -54,7 +54,7 @@ class Turn(NamedTuple):
 
 
 def read_conversation(messages: list[Any]) -> tuple[list[Turn], str]:
-    """The turns up to the user's last, and the reply to that."""
+    """The turns up to and including the user's last one, and the assistant's reply to it ("" if there is none)."""
     turns = [_turn(message) for message in messages]
     asking = [at for at, turn in enumerate(turns) if turn.role == "user"]
     if not asking:
@@ -98,7 +98,7 @@ def text_in(parts: Parts) -> str:
 
 
 def joined(*runs: Parts) -> Parts:
-    """One run of parts after another. Text that ends one run and text that starts the next become one part."""
+    """Concatenate lists of parts. Where one list ends in text and the next starts with text, those become one part."""
     parts: Parts = []
     for run in runs:
         if parts and run and isinstance(parts[-1], str) and isinstance(run[0], str):
@@ -132,14 +132,14 @@ def _turn(message: Any) -> Turn:
 
 
 def _kind_of(part: dict[str, Any]) -> str | None:
-    """Qwen's own layout has no types: {"image": "a.png"}."""
+    """Whether a part is an image or a video. Qwen's own layout gives no "type", as in {"image": "a.png"}."""
     if part.get("type") is None:
         return next((kind for kind in ("image", "video") if part.get(kind)), None)
     return _MEDIA_PARTS.get(str(part["type"]))
 
 
 def _text_parts(cell: Any) -> Parts:
-    """With the spaces and line breaks at its ends, which are part of a request."""
+    """A message's text as parts. The bars keep `text_of` from stripping white space, which belongs to the prompt."""
     if isinstance(cell, str):
         return split_at_placeholders(text_of(f"|{cell}|", "message")[1:-1])
     return split_at_placeholders(text_of(cell, "message"))

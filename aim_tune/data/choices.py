@@ -11,7 +11,10 @@ from aim_tune.data.scoring.words import key_words
 from analytic.errors import InputError
 
 Clue = Literal["columns from 0", "columns from 1", "quoted", "number among texts"]
-"""What a row's form says about a numeric label: how its option columns are numbered, or the label's type."""
+"""A hint at whether a numeric label is an index or an option's text.
+
+It is how the row's option columns are numbered, or whether the file stores the label as a string or as a number.
+"""
 
 _LETTERED = re.compile(r"(?:\(([A-Za-z])\)|([A-Za-z])[.):](?=\s|\w\w))\s*(.+)", re.DOTALL)
 _LETTER = re.compile(r"(?:option\s+)?\(?([a-z])[.):]?", re.IGNORECASE)
@@ -19,7 +22,7 @@ _NUMBER = re.compile(r"(?!0\d)\d{1,6}(?:\.\d+)?(?:[eE]\+?0?\d)?")
 
 
 def options_in_cells(cells: list[Any]) -> tuple[str, ...]:
-    """From one cell that lists them, or from a cell each; without any letters that they carry."""
+    """The options, from one cell that lists them or from one cell each. Prefixes such as "A. " are removed."""
     values = _listed(cells[0]) if len(cells) == 1 else cells
     options = [text_of(value, "option") for value in values]
     while options and not options[-1]:
@@ -69,13 +72,13 @@ class Label:
     text: str
     options: tuple[str, ...]
     readings: dict[str, int]
-    """By "letter", "text", "index" (from 0) or "number" (from 1)."""
+    """The option's position for each way that fits: "letter", "text", "index" (from 0) or "number" (from 1)."""
     is_declared: bool
     clue: Clue | None
 
 
 def read_label(text: str, options: tuple[str, ...], declared: str | None, clue: Clue | None) -> Label:
-    """`declared` is the reading that the column's name, or the user, has fixed."""
+    """Find every way in which `text` could name an option. If the column's role has `declared` a way, only that one."""
     readings = {}
     lettered = _LETTERED.fullmatch(text)
     if letter := _LETTER.fullmatch(text):
@@ -95,7 +98,7 @@ def read_label(text: str, options: tuple[str, ...], declared: str | None, clue: 
 
 
 def _is_whole_number(text: str) -> bool:
-    """Also as a spreadsheet may have saved it: 2.0 or 2E+00."""
+    """True also for the forms in which a spreadsheet may have saved one, such as 2.0 or 2E+00."""
     return bool(_NUMBER.fullmatch(text)) and float(text).is_integer()
 
 

@@ -34,7 +34,7 @@ NAMES = {
 _NAMES = {role: names.split() for role, names in NAMES.items()}
 ANSWER_ROLES = ("answer_index", "answer_number", "answer_letter", "answer_text", "answer")
 MEDIA_ROLES = ("image", "images", "video", "media")
-"""Of the columns of "images" (image_1, image_2…) all are used; of the others, the first that is not empty."""
+"""All the columns of the role "images" (image_1, image_2…) are used. Other roles use their first non-empty column."""
 
 # Used only when a row has none of the above for its media. Video-MME's files are named by videoID, not video_id.
 _MEDIA_OF_LAST_RESORT = {
@@ -116,7 +116,7 @@ class Columns:
         return self._layouts[key]
 
     def seen(self) -> tuple[dict[str, list[str]], list[str]]:
-        """Over the rows so far: the columns of each role, and those with none."""
+        """The columns of each role, and the columns that have no role, in the rows that were read so far."""
         roles: dict[str, dict[str, None]] = {}
         for layout in self._layouts.values():
             for role, names in layout.roles.items():

@@ -20,7 +20,7 @@ class CustomMetric:
     name: str
     function: ScoreFunction
     digest: str
-    """Of its source, so that results are not resumed across a change to it."""
+    """A hash of the function's source, so that a run does not reuse its old scores after the function has changed."""
 
     def __call__(self, output: str, answers: tuple[str, ...]) -> float | None:
         try:
@@ -56,7 +56,7 @@ def _load(reference: str) -> CustomMetric:
     if Path(f"{where}.py").is_file():  # an installed command does not import from the current folder
         where += ".py"
     if where.endswith(".py") and (folder := str(Path(where).resolve().parent)) not in sys.path:
-        sys.path.append(folder)  # for good, since the function may import its neighbour when it is called
+        sys.path.append(folder)  # never removed, since the function may import a file beside it when it is called
     try:
         members = runpy.run_path(where) if where.endswith(".py") else vars(importlib.import_module(where))
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Images and the pages of documents, as a person looking at them would see them."""
+"""Read images and the pages of documents as a viewer would show them: upright, in RGB and on a white background."""
 
 import io
 import threading
@@ -14,7 +14,7 @@ from aim_tune.data.limits import MAX_PAGES, MAX_PIXELS
 from aim_tune.data.media import Media, Source, as_file, content_digest, first_bytes, joint_digest
 from analytic.errors import InputError
 
-# Pillow opens more, but hands some (EPS) to outside programs.
+# Pillow can open more formats, but it runs outside programs for some of them, such as EPS.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 _SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
@@ -81,7 +81,10 @@ def decode_image(source: Source, name: str, page: int | None = None) -> Image.Im
 
 
 def image_bytes(media: Media) -> tuple[bytes, str]:
-    """The file itself where every server sees in it what we do, and else a PNG file of what we see."""
+    """A file to send to a server, and its MIME type.
+
+    That is the original if every server would decode it to the same pixels as we do, and otherwise a PNG of our pixels.
+    """
     with _opened(media.source, media.name, media.page) as image:
         is_plain = (
             media.mime_type in ("image/jpeg", "image/png")
@@ -102,7 +105,7 @@ def check_pixels(width: int, height: int, name: str) -> None:
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    """Scale deep greyscale down. Pillow's own conversion clips at 255, which turns most of it white."""
+    """Scale greyscale of 16 or 32 bits to 8. Pillow's own conversion clips at 255, which turns most of it white."""
     pixels = np.nan_to_num(np.asarray(image, dtype=np.float32))
     white = next((level for level in (1, 255, 65535) if pixels.max() <= level), pixels.max())
     return Image.fromarray((pixels.clip(min=0) * (255 / white)).round().astype(np.uint8))
@@ -161,7 +164,7 @@ def _pdf_page(source: Source, name: str, page: int) -> Image.Image:
 
 
 def _tiff_pages(image: Image.Image, most: int = MAX_PAGES + 1) -> list[int]:
-    """Which images of a TIFF file are its first pages. It may also hold thumbnails, masks and levels of zoom."""
+    """The indices of a TIFF file's first `most` pages, skipping its thumbnails, masks and reduced copies."""
     pages: list[int] = []
     for index, frame in enumerate(ImageSequence.Iterator(image)):
         tags = frame.getexif()

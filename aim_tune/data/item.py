@@ -68,7 +68,7 @@ class Item:
         return chat
 
     def score(self, output: str) -> Score:
-        """An item with no labels scores 0, but still tells whether the output could be read."""
+        """Score `output` against the labels. With no labels the value is 0, and only `parsed` means anything."""
         if not self.answers:
             return Score(0.0, self._metric_for(output).read(output, self._task) is not None)
         if self.custom:
@@ -113,7 +113,7 @@ class Item:
         return Task(self.question, self.options, tuple(map(label_text, self.answers)))
 
     def _labels(self) -> dict[Metric, list[Any]]:
-        """The values of the labels, by the metric that reads them. Under "auto" they may be of several kinds."""
+        """The parsed labels, grouped by the metric that reads them. Only "auto" can give more than one group."""
         values: dict[Metric, list[Any]] = {}
         for answer in self.answers:
             metric = metric_for_label(self.metric, answer)
@@ -125,7 +125,7 @@ class Item:
     def _metric_for(self, reference: str) -> Metric:
         if not self.answers:
             metric = metric_for_output(self.metric, reference)
-            # A lettered list in a request may be steps to follow, which a long answer with no letter gives away.
+            # A lettered list may be instructions and not options. A long answer that names no letter shows that it is.
             is_open = metric is CHOICE and metric.read(reference, self._task) is None and is_long(unwrap(reference))
             return metric_for_output(AUTO, reference) if is_open else metric
         metrics = list(self._labels())

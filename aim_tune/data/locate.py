@@ -1,4 +1,4 @@
-"""From what a cell says about an image or a video to the thing itself."""
+"""Find the image or video that a cell refers to, by a path, a name, a URL or embedded content."""
 
 import base64
 import binascii
@@ -42,7 +42,7 @@ _TIMEOUT_SECONDS = 30
 
 
 def is_embedded(reference: Any) -> bool:
-    """Whether a cell holds base64 content. A path can start like it, but has a dot or ends sooner."""
+    """Whether a cell holds base64 content. A path may start alike, but is short or has an extension."""
     return isinstance(reference, str) and bool(_BASE64.match(reference)) and "." not in reference[-6:]
 
 
@@ -53,7 +53,7 @@ class Locator:
         if media_dir is not None and not media_dir.is_dir():
             raise InputError(f"`media_dir` {media_dir} is not a folder. Give the folder that holds the media.")
         self._root = (media_dir or folder).resolve()
-        # Beside a file there may be a whole home folder, so only the usual places are searched unasked.
+        # The file may lie in a whole home folder, so without `media_dir` only the usual subfolders are searched.
         self._searched = [self._root] if media_dir else [self._root / name for name in _USUAL_FOLDERS]
         self._allow_urls = allow_urls
         self._probed: dict[tuple[Any, ...], tuple[Media, ...]] = {}
@@ -112,7 +112,7 @@ class Locator:
         matches = matches or self._search(PurePosixPath(_folded(name)), kinds)
         if not matches:
             raise InputError(f"{name[:200]} is not in {self._root}; `media_dir` says where the media are")
-        # A document or a phone's photo often lies beside a copy made for the model, and that is the one meant.
+        # A PDF or HEIC file often lies beside a converted copy of the same name. The copy is the one that is meant.
         matches = [path for path in matches if path.suffix.lower() not in (".pdf", *HEIF_SUFFIXES)] or matches
         if len(matches) > 1:
             raise InputError(
@@ -122,7 +122,10 @@ class Locator:
         return matches[0]
 
     def _search(self, name: PurePosixPath, kinds: list[Kind]) -> list[Path]:
-        """Files whose path ends with `name`, in any letter case, or (for a path from another machine) the reverse."""
+        """Files whose path ends with `name`, in any letter case.
+
+        An absolute `name` may come from another machine. It matches if it ends with a file's path under the root.
+        """
         matches = []
         for path in self._index.get(name.name, ()):
             folders = PurePosixPath(_folded(path.relative_to(self._root).as_posix())).parts[:-1]

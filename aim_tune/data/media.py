@@ -1,4 +1,4 @@
-"""An image or a video, known by its content."""
+"""An image or a video, identified by a hash of its content (its digest)."""
 
 import hashlib
 import io
@@ -46,20 +46,20 @@ class Media:
     digest: str
     name: str = field(compare=False)
     width: int
-    """As shown, after any rotation; so is the height."""
+    """The width and the height are those of the upright picture, after any rotation."""
     height: int
     source: Source = field(compare=False, repr=False)
     mime_type: str = field(compare=False)
     frame_count: int = 1
     span: Span | None = field(default=None, compare=False)
     page: int | None = field(default=None, compare=False)
-    """Of a PDF file or of a TIFF file with several, from 1."""
+    """The page, counted from 1, of a PDF file or of a TIFF file that has several."""
     file_digest: str = field(default="", compare=False)
-    """Of the whole file: the same for every part of a video, and for every page of a document."""
+    """The hash of the whole file, which is the same for every part of a video and every page of a document."""
 
 
 def visuals_of(media: Iterable[Media], count_frames: Callable[[Media], int | None]) -> list[Visual]:
-    """What costing needs to know of them. `count_frames` says how many frames of a video the model is shown."""
+    """The sizes that the cost model needs. `count_frames` says how many frames of a video the model is shown."""
     return [Visual(each.width, each.height, count_frames(each) if each.kind == "video" else None) for each in media]
 
 
@@ -80,7 +80,7 @@ def first_bytes(source: Source, count: int) -> bytes:
 
 
 def content_digest(source: Source, *, sampled: bool = False) -> str:
-    """A hash of the bytes. With `sampled`, of a large file's size and of blocks spread from its start to its end.
+    """A hash of the bytes. With `sampled`, a large file's hash covers only its size and blocks spread through it.
 
     That is enough for compressed video, where a change to the picture moves every byte after it.
     """

@@ -20,7 +20,7 @@ class Metric:
     find: Callable[[str, Task], Any]
     """The answer in an unwrapped text, as a value that can be compared. None if there is none."""
     credit: Credit
-    """From 0 to 1, for an answer and the values of the labels."""
+    """Scores an answer from 0 to 1, given the parsed labels."""
     reads_whole: bool = False
     """Whether the answer is all of the text, and not a short value that is stated somewhere in it."""
 
@@ -82,7 +82,7 @@ def metric_for_label(name: str, label: str) -> Metric:
 
 
 def metric_for_output(name: str, output: str) -> Metric:
-    """The same, where a model's output stands in for the label."""
+    """As `metric_for_label`, for a row with no label, where the unreduced model's output takes its place."""
     return _BY_KIND.get(name) or _of_kind(kind_of_output(unwrap(output)), name)
 
 

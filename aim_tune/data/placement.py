@@ -1,4 +1,4 @@
-"""Putting a row's media into the places that its turns keep for them."""
+"""Put a row's images and videos into its chat, at the placeholders that mark their places."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +13,10 @@ Place = tuple[int, int]
 
 
 def place_media(turns: Sequence[Turn], listed: Sequence[Pages], locate: Callable[[Slot], Pages]) -> tuple[Message, ...]:
-    """`listed` are the media of the row's columns. Those that no placeholder takes open the user's first turn."""
+    """The finished messages. `listed` are the media from the row's columns, and `locate` opens those inside a turn.
+
+    Listed media that have no placeholder are spare, and go at the start of the user's first turn.
+    """
     taken = _assign(turns, listed)
     spare = [index for index in range(len(listed)) if index not in taken.values()]
     first_user = next(at for at, turn in enumerate(turns) if turn.role == "user")
@@ -24,7 +27,7 @@ def place_media(turns: Sequence[Turn], listed: Sequence[Pages], locate: Callable
         runs_on = False
         for place, part in enumerate(turn.parts):
             index = taken.get((at, place))
-            # Spare media keep their order among those that placeholders put at the start too.
+            # If the turn starts with placeholders, spare media go among theirs, so that all keep the columns' order.
             while waiting and (index is None or waiting[0] < index):
                 parts += listed[waiting.pop(0)]
             if isinstance(part, Slot) and (index is not None or part.reference is not None):
@@ -42,7 +45,7 @@ def place_media(turns: Sequence[Turn], listed: Sequence[Pages], locate: Callable
 
 
 def _assign(turns: Sequence[Turn], listed: Sequence[Pages]) -> dict[Place, int]:
-    """Each of the listed media goes to one slot: the first that has its number, or else the next with none."""
+    """For each slot that gets media, their index in `listed`. Numbered slots go first, and no media are used twice."""
     slots = {
         (at, place): part
         for at, turn in enumerate(turns)
@@ -62,12 +65,12 @@ def _assign(turns: Sequence[Turn], listed: Sequence[Pages]) -> dict[Place, int]:
 
 
 def _gap(parts: list[str | Media]) -> str:
-    """What keeps two words apart where a placeholder with no media stood between them."""
+    """A space, if one is needed to keep two words apart when an unused placeholder between them is removed."""
     return " " if parts and isinstance(parts[-1], str) and parts[-1][-1:].strip() else ""
 
 
 def _trimmed(parts: list[str | Media], turn: Turn) -> tuple[str | Media, ...]:
-    """Without the white space that only set a placeholder apart from the start or the end of the text."""
+    """Remove blank parts, and the white space beside a placeholder that starts or ends the turn."""
     texts = [at for at, part in enumerate(parts) if isinstance(part, str) and part.strip()]
     trimmed = []
     for at, part in enumerate(parts):

@@ -29,7 +29,7 @@ class Benchmark:
     """Sets of columns that only it has."""
     instruction: str = SHORT_ANSWER
     metric: str | None = None
-    """Its own, where the labels cannot tell. Only a name says that 5% off is right: elsewhere 19.99 is not 20.50."""
+    """The benchmark's own metric, if its labels cannot reveal it. ChartQA's look like any numbers, but allow 5% off."""
 
 
 BENCHMARKS = (

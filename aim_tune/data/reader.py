@@ -113,7 +113,10 @@ def _check_columns(path: Path, table: Table, survey: Survey, columns: Columns) -
 def _records(
     table: Table, positions: list[int], survey: Survey, columns: Columns, prompt: str | None
 ) -> Iterator[tuple[int, int, Record]]:
-    """The position, row number and record of these rows, in this order, with images borrowed from other rows."""
+    """The position, row number and record of each of these rows, in the order given.
+
+    In VLMEvalKit's files an image cell may hold the id of another row, the lender, whose image is then used.
+    """
     rows = _fetch(table, set(positions))
     records = {
         at: read_record(row.cells, columns.layout(row.cells), prompt, typed=table.typed) for at, row in rows.items()
@@ -138,7 +141,7 @@ def _fetch(table: Table, positions: Collection[int]) -> dict[int, Row]:
 
 
 def _with_unique_ids(items: list[Item]) -> tuple[Item, ...]:
-    """NExT-QA numbers questions within each video, and MME gives two questions one id."""
+    """Add #2, #3… to repeated ids. NExT-QA numbers questions within each video, and MME gives two questions one id."""
     seen: Counter[str] = Counter()
     unique = []
     for item in items:

@@ -1,4 +1,4 @@
-"""A row, understood: everything about an item that can be known without opening its media."""
+"""Read a row's cells into a record: everything about an item that can be known without opening its media."""
 
 from math import inf
 from typing import Any, NamedTuple
@@ -31,7 +31,7 @@ class Record(NamedTuple):
     id: str
     category: str
     turns: list[Turn]
-    """Up to the user's last, which has the hint and the template of `prompt` in it."""
+    """The chat up to the user's last turn. The hint and any `prompt` template are already applied to that turn."""
     question: str
     options: tuple[str, ...]
     lists_options: bool
@@ -42,7 +42,7 @@ class Record(NamedTuple):
     labels: tuple[Label, ...]
     """The answers of a multiple-choice question."""
     media: list[tuple[str, Any]]
-    """Those in columns: the role of the column, and a path, a name, an address or the content itself."""
+    """The media in the row's columns, each as the column's role and a path, a name, a URL or the content itself."""
     span: Span | None
 
 
@@ -53,11 +53,11 @@ def media_in(cells: dict[str, Any], layout: Layout) -> list[tuple[str, Any]]:
 
 
 def read_record(cells: dict[str, Any], layout: Layout, prompt: str | None, *, typed: bool) -> Record | None:
-    """None for a row with no media. Raises InputError, in words that follow the row's number."""
+    """None for a row with no media. An InputError's message is written to follow "row 7: "."""
     messages = layout.cell(cells, "messages")
     turns, reply = read_conversation(list_of(messages)) if messages and "question" not in layout.roles else ([], "")
     inline = count_inline_media(turns)
-    # Beside a chat that holds its own media, a column only repeats them.
+    # If the chat holds its own media, a media column only repeats them, and is ignored.
     media = [] if inline else media_in(cells, layout)
     if not media and not inline:
         return None

@@ -34,9 +34,9 @@ class Problems:
 @dataclass
 class Survey:
     strata: array = field(default_factory=lambda: array("i"))
-    """For each row, the number of its category."""
+    """For each row, the number of its category, or `_UNUSABLE` for a row that cannot be drawn."""
     categories: dict[str, tuple[int, str]] = field(default_factory=dict)
-    """The number and the first spelling of each, by its plain name."""
+    """Each category's number and first spelling, keyed by its normalised name."""
     image_rows: dict[str, int] = field(default_factory=dict)
     """By id, the position of each row that embeds an image: VLMEvalKit's other rows refer to them."""
     convention: Convention = field(default_factory=Convention)
@@ -57,7 +57,8 @@ class Survey:
     def drawing_order(self, seed: int) -> np.ndarray:
         """The positions of the usable rows, shuffled so that every prefix has each category in proportion.
 
-        A category's rows are spaced evenly from 0 to 1, in random order and from a random start.
+        Each category's rows get evenly spaced keys from 0 to 1, in random order and from a random start. All the rows
+        are then sorted by key.
         """
         rng = np.random.default_rng(seed)
         strata = np.asarray(self.strata)

@@ -26,7 +26,7 @@ class Clip:
 
 
 def probe_video(source: Source, name: str, span: Span | None = None) -> Media:
-    """Describe a video. Its last frame is decoded too, as that is what a broken download lacks."""
+    """Describe a video. Its first and last frames are decoded, because a broken download lacks the last."""
     with open_video(source, name) as reader:
         shown = _within(reader, span, name)
         (width, height), *_ = (frame.size for frame in reader.frames(sorted({shown[0], shown[-1]})))
@@ -41,7 +41,8 @@ def probe_video(source: Source, name: str, span: Span | None = None) -> Media:
 def frame_indices(media: Media, count: int) -> list[int]:
     """The first frame of each of `count` equal parts, or every frame of a shorter video.
 
-    A count's frames are thus among those of its multiples. One frame alone is the middle one: the first is often black.
+    So the frames for 8 are among those for 16 and 32, which lets them share their encoding. A count of 1 gives the
+    middle frame, because the first is often black.
     """
     if not 1 <= count <= MAX_FRAMES:
         raise InputError(f"`frames` must be between 1 and {MAX_FRAMES}, not {count}.")
@@ -54,7 +55,7 @@ def frame_indices(media: Media, count: int) -> list[int]:
 def load_frames_at(
     media: Media, indices: Sequence[int], fit: Callable[[Image.Image], Image.Image] | None = None
 ) -> Clip:
-    """The frames with these indices, which rise. `fit` shrinks each as it is read, so only one is ever at full size."""
+    """The frames at these ascending indices. `fit` shrinks each as it is read, so only one is ever at full size."""
     most = MAX_CLIP_PIXELS // (media.width * media.height)
     if len(indices) > most:
         raise InputError(

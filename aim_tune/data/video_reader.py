@@ -38,7 +38,7 @@ class VideoReader(Protocol):
     def digest(self) -> str: ...
 
     def frames(self, indices: Sequence[int]) -> Iterator[Image.Image]:
-        """Upright RGB frames, for indices that rise."""
+        """Upright RGB frames. The indices must be in ascending order."""
 
 
 @contextmanager
@@ -81,8 +81,8 @@ class _FileReader:
         check_pixels(self._stream.width, self._stream.height, name)
         self._stream.thread_type = "AUTO"
         self._stamps, self._keyframes = self._indexed_stamps() or self._scanned_stamps()
-        # These containers stamp frames in the order that they are stored, which B-frames make differ from the order
-        # of showing. FFmpeg repairs that only for older codecs, so such frames are counted from the first.
+        # AVI and ASF give timestamps in storage order, which differs from display order when there are B-frames.
+        # FFmpeg corrects that only for older codecs. For the others we decode from the start and count the frames.
         codec = self._stream.codec_context
         self._counts_frames = (
             container.format.name in ("avi", "asf") and codec.name in ("h264", "hevc") and codec.has_b_frames
@@ -129,7 +129,7 @@ class _FileReader:
     def _indexed_stamps(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The timestamps of all frames and of the keyframes, from the header of an MP4 file with a constant rate.
 
-        The header lists decoding times. Only when they are evenly spaced do the times of showing follow from them.
+        The header lists decoding times. The display times can be worked out from those only if they are evenly spaced.
         """
         entries = getattr(self._stream, "index_entries", ())  # lmms-eval needs PyAV 15, which has none
         if not self._container.format.name.startswith("mov") or not 1 < len(entries) == self._stream.frames:
@@ -142,7 +142,7 @@ class _FileReader:
         return stamps, stamps[is_keyframe == 1]
 
     def _scanned_stamps(self) -> tuple[np.ndarray, np.ndarray]:
-        """The same from the packets, which reads the file but decodes nothing."""
+        """The timestamps of all frames and of the keyframes, by reading every packet. Nothing is decoded."""
         stamps, keyframes = [], []
         for packet in self._container.demux(self._stream):
             if packet.size and packet.pts is not None:

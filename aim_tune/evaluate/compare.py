@@ -18,12 +18,12 @@ def percent(values: ArrayLike) -> float | None:
 
 
 def is_stub(item: Item, answer: Answer) -> bool:
-    """Whether it was cut, or holds no answer."""
+    """Whether an output is unusable: it was stopped at the length limit, or no answer can be read from it."""
     return answer.cut or item.agreement(answer.text, answer.text) is None
 
 
 def agreement_of(item: Item, answer: Answer, reference: Answer) -> float | None:
-    """None if both are stubs: however alike those are, they prove nothing."""
+    """From 0 to 1. None if both outputs are unusable, because two such outputs prove nothing by being alike."""
     if is_stub(item, answer) and is_stub(item, reference):
         return None
     return item.agreement(answer.text, reference.text)
@@ -32,7 +32,7 @@ def agreement_of(item: Item, answer: Answer, reference: Answer) -> float | None:
 def compare(
     items: Sequence[Item], baseline: AimConfig, unreduced: Sequence[Answer], reduced: Sequence[Answer] | None
 ) -> Comparison:
-    """With no `reduced` answers, the unreduced model against itself, where there is no doubt about the change."""
+    """If `reduced` is None, the unreduced model is compared with itself, and each change is exactly 0."""
     if reduced is None:
         itself, none = compare(items, baseline, unreduced, unreduced), Interval(0.0, 0.0, 0.0, 0.0)
         return replace(itself, accuracy_change=itself.accuracy_change and none, agreement=100.0, agreement_change=none)

@@ -22,7 +22,7 @@ _DRAFT_SECONDS = 3600
 
 
 class FeatureCache:
-    """One file for each key, which appears whole or not at all. The least recently used go first."""
+    """One file for each key, written atomically. When the cache is full, the least recently used files are deleted."""
 
     def __init__(self) -> None:
         self.folder = cache_folder()
@@ -78,7 +78,7 @@ class FeatureCache:
         for path in self.folder.iterdir():
             with suppress(FileNotFoundError):  # another run has just evicted it
                 status = path.stat()
-                # A fresh draft is another run's, in the middle of a write. An old one was left by a kill.
+                # A recent temporary file is being written by another run. An old one was left by a killed run.
                 if path.suffix == ".safetensors" or status.st_mtime < time.time() - _DRAFT_SECONDS:
                     files.append((status.st_mtime_ns, status.st_size, path))
         return files
@@ -88,7 +88,7 @@ class FeatureCache:
 
 
 def _checksum(tensors: dict[str, Tensor]) -> int:
-    """Of the names, types, shapes and numbers, which are read where they lie."""
+    """A CRC of the tensors' names, types, shapes and values. The values are read in place, with no copy."""
     checksum = 0
     for name, tensor in sorted(tensors.items()):
         checksum = zlib.crc32(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode(), checksum)

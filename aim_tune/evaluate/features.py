@@ -27,13 +27,19 @@ from analytic.families import family_of
 from analytic.steps.step import Stage
 
 MediaFeatures = dict[str, Tensor]
-"""`image` and `video`: features [levels, tokens, width], where the levels after the first are Qwen3-VL's deepstack.
-`image.listed`: whether the model takes them in a list. And the grids that go with them.
+"""The vision encoder's output for one item's media.
+
+`image` and `video` are features [levels, tokens, width]. Only Qwen3-VL has levels after the first: its "deepstack"
+features, which it adds to the LLM's early layers. `image.listed` and `video.listed` say whether the model expects its
+features in a list. The entries that `_GRIDS` names are the processor's own, for the models that have them.
 """
 
 Head = dict[str, Tensor]
-"""A prompt up to its last image or video, as the processor expands it: `ids`, their token types, and `unexpanded`,
-the ids that they stand for. It is kept apart from the features, which serve any text around the same media.
+"""The start of a prompt, up to the end of its last image or video.
+
+`unexpanded` holds its ids with one placeholder for each image or video. `ids` and the token types are what the
+processor makes of those, with a token for each feature. A head is cached apart from the features, because those do not
+depend on the text.
 """
 
 _FORMAT_VERSION = 2
@@ -202,5 +208,5 @@ class Features:
 
 
 def _on_each_frame(encoding: AimConfig) -> Hashable:
-    """All that decides a frame's features. Which frames are taken is known apart, by their indices."""
+    """The parts of a setting that change a frame's features. `frames` is left out, as it only chooses the frames."""
     return replace(encoding, frames=None).key(Stage.ENCODER)

@@ -24,7 +24,7 @@ _CHECK_EVERY = 32
 class AnswerLengths:
     prompts: Prompts
     max_new_tokens: int | None
-    """The user's limit for every answer. Without one, it fits each item's label and unreduced answer."""
+    """The user's limit for every answer. Without it, each item's limit follows from its label and unreduced answer."""
 
     def least(self, item: Item) -> int:
         """No answer is cut before this many tokens, even one that repeats itself."""
@@ -32,7 +32,7 @@ class AnswerLengths:
         return self.max_new_tokens or max(LEAST_TOKENS, 2 * label)
 
     def most(self, item: Item, unreduced: Answer | None) -> int:
-        """The limit for the unreduced model or, given its answer, for any other setting."""
+        """The most tokens to generate. `unreduced` is the unreduced model's answer, or None if there is none yet."""
         if self.max_new_tokens or (unreduced and unreduced.cut):
             return self.least(item)
         if unreduced:

@@ -1,10 +1,13 @@
-"""Judge a setting on an item from one teacher-forced pass over the whole of the unreduced model's answer.
+"""Estimate how a setting would answer an item, from one forward pass and with no generation.
 
-At each step of that answer the model may take one of its likeliest other tokens. Each such variant is read as a whole
-answer (the same text with that one token changed), so the pass gives a probability for every nearby answer. A changed
-digit then counts for the field that it spoils, and a reworded phrase for nothing.
+The pass is teacher-forced: the reduced model is fed the unreduced model's answer. At each step of that answer, it gives
+a probability to the original token and to the unreduced model's likeliest alternatives.
 
-Prose and reasoning go on differently after any change, so there a changed token counts for its share of the answer.
+A *variant* is the answer with one token swapped for an alternative. Each variant is decoded and scored as a whole
+answer. So a changed digit loses the number or the JSON field that it is in, while a change of wording loses nothing.
+
+Prose and reasoning would go on differently after any change, so their variants are not scored. There, one changed token
+in an answer of n tokens loses 1/n of the score.
 """
 
 from bisect import bisect_left
@@ -23,14 +26,14 @@ Floats = NDArray[np.float64]
 
 ALTERNATIVES = 10
 _WORTH_READING = 1e-3
-"""The probability under which a variant counts only for its share."""
+"""A variant that is less likely than this is not decoded and scored. It loses 1/n, as in prose."""
 
 
 class Outcome(NamedTuple):
     """Each from 0 to 1. `right` and `score` are 0 for an item without labels."""
 
     distance: float
-    """The total variation from the unreduced model's distribution over answers."""
+    """The total variation distance between this setting's distribution over answers and the unreduced model's."""
     right: float
     """The expected score."""
     score: float
@@ -46,6 +49,8 @@ class Reading(NamedTuple):
 
 
 class Judge:
+    """Turns any setting's token probabilities on one item into an `Outcome`. `answer` is the unreduced model's."""
+
     def __init__(self, item: Item, answer: Answer, decode: Callable[[list[int]], str]) -> None:
         self.item, self.text, self.decode = item, answer.text, decode
         self.tokens = np.array(answer.tokens)
@@ -61,7 +66,7 @@ class Judge:
         self.read_steps = range(0) if is_prose else range(self.reasoning_steps, len(self.taken))
 
     def outcome(self, probabilities: Floats, greedy: NDArray[np.int64]) -> Outcome:
-        """From a setting's `probabilities` [steps, alternatives] of our tokens, and its own likeliest token [steps]."""
+        """Takes a setting's `probabilities` [steps, alternatives] of `self.tokens`, and its top tokens [steps]."""
         agreement, score, readable = self._variants(probabilities, greedy)
         own_shares, stock_shares = (self._shares(each, readable) for each in (probabilities, self.stock))
         own_reach, own_changes = _first_changes(own_shares, agreement)
@@ -98,8 +103,9 @@ class Judge:
     def _shares(self, probabilities: Floats, readable: NDArray[np.bool_]) -> Floats:
         """[steps, alternatives + 1]: the chance of each variant, and last of any other token.
 
-        A variant that cannot be read, such as "Answer" where the model said "B", may yet have led anywhere. So only
-        the chance beyond the unreduced model's own counts as another token.
+        Some variants hold no answer, such as "Answer" where the model said "B", although the model might have gone on
+        to a right one. The unreduced model gives some probability to such tokens too. So only the probability that a
+        setting gives them beyond that counts as "any other token".
         """
         known = probabilities * readable
         total = np.maximum(known.sum(axis=1), (self.stock * readable).sum(axis=1))
@@ -115,7 +121,10 @@ class Judge:
 
 
 def _first_changes(shares: Floats, agreement: Floats) -> tuple[Floats, Floats]:
-    """The chance of reaching each step with the answer unchanged; and of each possible first change, or none."""
+    """The chance of reaching each step with the answer unchanged, and the distribution of the first change.
+
+    That distribution has an entry for each variant, and a last one for no change at all.
+    """
     changes = shares * (1 - agreement)
     reach = np.cumprod([1.0, *(1 - changes.sum(axis=1))])
     return reach[:-1], np.append(reach[:-1, None] * changes, reach[-1])

@@ -1,4 +1,8 @@
-"""The layers that several settings share on one batch, kept so that each is computed once."""
+"""Run the layers that several settings have in common only once for a batch.
+
+Settings with the same merging have the same hidden states until the first of them starts to prune, after its layer
+`l1`. So a setting can start from the states that an earlier setting left at that layer.
+"""
 
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import AbstractContextManager
@@ -16,13 +20,13 @@ from analytic.steps.step import Stage
 
 
 class PrefixCache:
-    """Serves one batch, with no KV cache. It holds the states along the branch of the setting that ran last."""
+    """For one batch, with no KV cache. To bound its memory, it keeps only the states of the setting that ran last."""
 
     def __init__(self, configs: Iterable[AimConfig] = ()) -> None:
         self.configs = sorted(configs, key=lambda config: (config.key(Stage.PROMPT), -(config.l1 or float("inf"))))
-        """In the order to run them: the latest cut first, which leaves behind the state that each other starts from."""
+        """In the order to run them. The largest `l1` goes first, because it passes the states that the others need."""
         self.forks = {config.l1 for config in self.configs}
-        """The depths at which the settings may part ways."""
+        """The layers after which some setting starts to prune. Only their outputs are kept."""
         self.token_layers = 0
         """The work done so far: tokens summed over the layers that really ran."""
         self.merged: dict[Hashable, tuple[Tokens, Tensor]] = {}
@@ -53,7 +57,7 @@ class _CachedState(ForwardState):
 
     def start(self, *arguments: Any) -> None:
         super().start(*arguments)
-        # One step for each layer, with all that decides its input.
+        # An entry for each layer, with all that decides its input. Settings share the layers up to where these differ.
         self.path = tuple(
             (self.prefix, counts, self.config.ranker if number in self.ranked_cuts else None)
             for number, counts in enumerate(self.counts)
@@ -72,5 +76,5 @@ class _CachedState(ForwardState):
         return hidden
 
     def is_read(self, number: int) -> bool:
-        """Another setting may cut after any layer."""
+        """Always keep a layer's attention, because another setting may rank by it even if this one does not."""
         return True

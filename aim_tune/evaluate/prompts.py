@@ -21,13 +21,13 @@ def conversation(item: Item) -> list[dict[str, Any]]:
 
 
 class Prompts:
-    """Builds each chat's ids without preprocessing its media again."""
+    """Builds each item's token ids from its text alone, which is much quicker than running the processor on media."""
 
     def __init__(self, processor: Any, shape: ModelShape) -> None:
         self.processor, self.shape = processor, shape
         self._ids: dict[tuple[Item, bool], list[int]] = {}
         self.frames = cache(partial(sampled_frames, processor))
-        """From a video and a number of frames, or None, to their indices."""
+        """Gives the indices of a video's sampled frames, for a number of frames or None for the model's default."""
         names = ("image_token", "video_token", "boi_token")
         self.placeholders = {str(token) for name in names if (token := getattr(processor, name, None))}
         """The tokens that stand for an image or a video in a chat template's text."""

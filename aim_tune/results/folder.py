@@ -15,12 +15,12 @@ IDENTITY = "run.json"
 HOLDOUT = "holdout.json"
 MEASUREMENTS = "measurements.jsonl"
 SCORING_RULES = 2
-"""Raised whenever prompts, answers or scores change their meaning, so that old and new are never mixed."""
+"""Increase this whenever prompts, answers or scores change their meaning, so that no run resumes from older ones."""
 
 
 @contextmanager
 def claimed(folder: Path, identity: Mapping[str, Any]) -> Iterator[None]:
-    """Hold `folder` for the run that `identity` describes. It must be new, empty, or that run's own."""
+    """Lock `folder` for the run that `identity` describes. It must be new, empty, or from the same run."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"`out` must be a folder, and {folder} is a file.")
     if folder.exists() and not (folder / IDENTITY).exists() and any(folder.glob("[!.]*")):

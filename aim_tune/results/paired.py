@@ -1,4 +1,8 @@
-"""Statistics on paired items. Questions about one image or video are not independent, so they count as a group."""
+"""Split a slice into search items and a holdout, and put confidence intervals on a change in score.
+
+The changes are paired: each is one item's score under a setting, less its score under the unreduced model. Questions
+about the same image or video are not independent, so they form a *group*, and the statistics count groups.
+"""
 
 import math
 from bisect import bisect_left
@@ -22,7 +26,7 @@ _MOST_WEIGHTS = 2**22
 
 
 def groups_of(items: Sequence["Item"]) -> NDArray[np.int64]:
-    """A number for each item, shared by the items that any chain of common images or video frames joins."""
+    """Each item's group number. Items that share an image or overlap in a video are joined, also through others."""
     from scipy.cluster.hierarchy import DisjointSet
 
     parts = defaultdict(list)
@@ -42,9 +46,9 @@ def groups_of(items: Sequence["Item"]) -> NDArray[np.int64]:
 
 
 def search_items(items: int) -> float:
-    """Half of a small slice and a quarter of a large one.
+    """How many of a slice's items the search gets: half of a small slice, and a quarter of a large one, up to a limit.
 
-    The search's smooth signal gains little from more items, while the holdout's interval narrows with every one.
+    The search compares token probabilities, which need few items. The holdout's interval narrows with every item.
     """
     return min(items / 2, max(_ENOUGH_SEARCH_ITEMS, items / 4), _MOST_SEARCH_ITEMS)
 
@@ -56,7 +60,7 @@ def slice_with_holdout(held_out: int) -> int:
 
 
 def split(items: Sequence["Item"], seed: int) -> tuple[list[int], list[int]]:
-    """The places of the search's items, and of a holdout that the search never sees.
+    """The indices of the search's items, and those of the holdout, which the search never sees.
 
     Both are in a seeded order in which the questions about one image or video stay together.
     """
@@ -95,27 +99,33 @@ def paired_interval(changes: ArrayLike, groups: ArrayLike) -> Interval:
 def lower_bound(sums: NDArray[np.number], sizes: NDArray[np.integer]) -> float:
     """A one-sided 95% bound on the mean change, from each group's sum of changes and its number of items.
 
-    This is Gaffke's bound: the 5th percentile of the mean under uniformly random weights, with one more group in which
-    everything is lost. Where each group is lost or kept, it is Clopper and Pearson's exact bound. An interval from the
-    normal curve is too hopeful when losses are rare, which is just when a setting is about to be certified.
+    This is Gaffke's bound. One imagined group is added, in which every answer is lost. The groups are given uniformly
+    random weights many times, and the bound is the 5th percentile of the weighted mean. If each group is either wholly
+    lost or unchanged, that equals Clopper and Pearson's exact bound.
+
+    A normal approximation would be too optimistic when losses are rare, and they are rare for just those settings that
+    come near to passing `max_drop`.
     """
     unseen = np.square(sizes).sum() / sizes.sum()  # the size of an average item's group
     kinds, repeats = np.unique(np.column_stack([[*sums, -unseen], [*sizes, unseen]]), axis=0, return_counts=True)
-    # Equal groups share one draw. Many different ones give a narrow bell, which needs fewer draws.
+    # Identical groups share one random weight. With many different groups the mean varies less, so fewer draws do.
     draws = max(_DRAWS // 10, min(_DRAWS, _MOST_WEIGHTS // len(kinds)))
     change, items = (np.random.default_rng(0).standard_gamma(repeats, (draws, len(kinds))) @ kinds).T
-    # Two standard errors of the simulation itself are taken off the 5%.
+    # The percentile is lowered by two standard errors of the simulation, so that its own noise errs on the safe side.
     return float(np.quantile(change / items, 0.05 - 2 * math.sqrt(0.05 * 0.95 / draws)))
 
 
 def least_provable_drop(groups: ArrayLike) -> float:
-    """The points that a holdout with these groups could rule out if no answer changed."""
+    """The smallest `max_drop` that a holdout with these groups could prove, which it does if no answer changes."""
     sizes = np.unique(np.asarray(groups), return_counts=True)[1]
     return -100 * lower_bound(np.zeros(len(sizes)), sizes)
 
 
 def items_to_prove(max_drop: float, change: Interval, items: int) -> int | None:
-    """About how many such items would show a loss of at most `max_drop`. None if the measured loss is no lower."""
+    """About how many held-out items would prove a loss of at most `max_drop`, given the `change` seen on `items`.
+
+    None if the measured loss is already `max_drop` or more, because more items would then not help.
+    """
     room, margin = max_drop + change.value, change.worst_drop + change.value
     if room <= 0:
         return None

@@ -24,7 +24,7 @@ def questions_file(path: Path) -> Path:
 
 
 def with_answers(table: Table, path: Path) -> Table:
-    """The table of a file of questions joined to the answers beside it. Any other table as it is."""
+    """Add the answers from the file beside `path` to its table. A table that has no such file is unchanged."""
     twins = (_twin(path, questions, answers) for questions, answers in _ENDINGS)
     answer_file = next(filter(None, twins), None)
     if answer_file is None:

@@ -81,7 +81,8 @@ def _records(path: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
 def _are_two_rows(first_line: str, last_line: str, header: Header) -> bool:
     """Whether two stray quotes, as in `"open` and `7"`, have made one cell of several rows.
 
-    The last line of a true cell neither names a media file where the first line does, nor has a cell for each column.
+    The sign of that is a last line that looks like a row: it names a media file in the same column as the first line,
+    or both lines have a cell for each column.
     """
     first, last = (line.split(header.reading) for line in (first_line, last_line))
     media_places = [{at for at, cell in enumerate(cells) if kind_of(cell.strip())} for cells in (first, last)]

@@ -14,7 +14,7 @@ _DECODER = json.JSONDecoder(parse_float=Numeral, parse_constant=lambda _: None, 
 _CHUNK_CHARACTERS = 2**18
 _ROW_LISTS = ("questions", "annotations", "data", "items", "rows", "records", "examples", "samples", "requests")
 _ENVELOPES = ("body", "request", "kwargs")  # where batch files and gateways' logs keep a chat request
-_PERCEPTION_TEST = "mc_question"  # of its lists under a video, the only one that is answered in words
+_PERCEPTION_TEST = "mc_question"  # the only one of that benchmark's tasks that is answered in words
 
 
 class _Scanner:

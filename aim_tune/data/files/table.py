@@ -49,11 +49,11 @@ class Header(NamedTuple):
     number: int
     names: list[str]
     reading: str
-    """Under which the names were seen: a separator, or a sheet."""
+    """How the file was read to find these names: the separator of a CSV file, or the sheet of a workbook."""
 
 
 def find_header(candidates: Sequence[Header], columns: Columns, file: str, unit: str) -> Header:
-    """The candidate with the most column names that we know, or else the widest reading of the first row."""
+    """The candidate with the most known column names. Failing that, the first row, split into the most columns."""
     candidates = [each._replace(names=[name.strip() for name in each.names]) for each in candidates]
     candidates = [each for each in candidates if any(each.names)]
     if not candidates:

@@ -14,7 +14,7 @@ from analytic.errors import InputError
 
 
 def read_workbook(path: Path, columns: Columns) -> Table:
-    """The visible sheet whose header has the most names that we know, and of equals the first."""
+    """Read the visible sheet whose header has the most known column names. In a tie, the first sheet wins."""
     with _opened(path) as workbook:
         sheets = [sheet.title for sheet in workbook.worksheets]
         candidates = [
@@ -28,7 +28,7 @@ def read_workbook(path: Path, columns: Columns) -> Table:
     def rows() -> Iterator[Row]:
         with _opened(path) as workbook:
             records = islice(_records(workbook[header.reading]), header.number, None)
-            # A sheet's cells cannot slip into the next column, so those with no name above them are only remarks.
+            # In a CSV file, extra cells mean a misplaced separator. In a sheet they are only remarks, so drop them.
             yield from rows_under(header, ((number, cells[: len(header.names)]) for number, cells in records), "")
 
     notes = header_notes(header, "row")

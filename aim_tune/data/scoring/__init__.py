@@ -1,1 +1,4 @@
-"""Scoring: from what a model wrote, to the answer in it, to how near that is to a label."""
+"""Find the answer in a model's output, and score it against a label.
+
+A `whole_…` function parses a text only if all of it is one value. A `read_…` function finds the answer in an output.
+"""

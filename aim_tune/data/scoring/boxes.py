@@ -17,7 +17,10 @@ _WHOLE = regex.compile(rf"(?:<\|box_start\|>|<box>)?{_FOUR}(?:<\|box_end\|>|</bo
 
 
 def is_box(numbers: Sequence[float]) -> bool:
-    """Four numbers that could be corners, or a corner and a size. [2, 2, 2, 3] is more likely four people's counts."""
+    """Whether four numbers could be two corners, or a corner and a size.
+
+    A list such as [2, 2, 2, 3] is not taken for a box, because it is more likely four people's answers to one question.
+    """
     if len(numbers) != 4 or min(numbers[2:]) <= 0:
         return False
     return _has_corners(numbers) or len(set(numbers)) > 2

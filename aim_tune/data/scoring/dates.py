@@ -67,7 +67,10 @@ def read_date(text: str, task: Task) -> Date | None:
 
 
 def same_date(answer: Date, label: Date, order: str | None = None) -> bool:
-    """Both are read in one order, so 03/06 is never 06/03. If the file's order is unknown, either one will do."""
+    """Compare two dates that are both read day first, or both month first, so that 03/06 never equals 06/03.
+
+    `order` is "dmy" or "mdy". If it is None, a match in either order counts.
+    """
     if order != "mdy" and answer.day_first == label.day_first:
         return True
     return order != "dmy" and answer.month_first == label.month_first

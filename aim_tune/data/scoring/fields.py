@@ -21,7 +21,7 @@ _MOST_REPAIRED_CHARACTERS = 50_000
 
 
 Document = dict[str, Any] | list[Any]
-"""An empty one is an answer too, so no answer is None."""
+"""Parsed JSON. An empty object or list is a valid answer, so test for a missing answer with `is None`."""
 
 
 def whole_json(text: str) -> Document | None:
@@ -77,7 +77,7 @@ def _repaired(text: str) -> Document | None:
 
 
 def _tidy(value: Any, depth: int = _MOST_DEPTH) -> Any:
-    """With keys in lower case, and without the fields that are null or empty, which say what leaving them out does."""
+    """Put keys in lower case, and drop null and empty fields, because they mean the same as missing ones."""
     if depth < 0:
         raise RecursionError
     if isinstance(value, dict):

@@ -29,7 +29,7 @@ _MAY_BE_A_VALUE = re.compile(
 
 
 def label_text(label: str) -> str:
-    """A label that was a model's reply has the same wrappings as an output."""
+    """The label without reasoning, tags or fences, which it may have if it was taken from a model's reply."""
     return (unwrap(label) if "<" in label or "`" in label or "\\" in label else label) or label
 
 
@@ -97,7 +97,7 @@ class LabelKinds:
             return
         self._kinds[kinds[0] if len(set(kinds)) == 1 else "auto"] += 1
         if len(texts) >= _FEWEST_VOTES and len({text.lower() for text in texts}) < len(texts):
-            self._voted += 1  # votes repeat, and alternatives do not
+            self._voted += 1  # repeated labels are several people's votes, and not a list of alternatives
         first = texts[0]
         if first.lower() in CODES:
             self._coded += 1
@@ -109,7 +109,7 @@ class LabelKinds:
             self._padded += len(first) > 1 and first.startswith("0")
 
     def metric(self, order: str | None) -> str:
-        """`order` is the file's, for dates in a category that has none of its own."""
+        """The metric for these labels. `order` is the file's date order, used if this category's dates show none."""
         kinds = set(self._kinds)
         if 2 * self._voted > self.rows:
             return "vqa"
@@ -117,7 +117,7 @@ class LabelKinds:
             return "yes-no"
         is_digits = self._only_digits == self.rows and kinds != {"date"}  # some numbers look like 25032018
         if self._padded and (is_digits or kinds <= {"count", "exact"}):
-            return "exact"  # among identifiers such as 007, 12 is one too
+            return "exact"  # if some labels are codes such as 007, then 12 is a code too
         if is_digits:
             return "count"
         if kinds == {"count", "number"}:

@@ -25,7 +25,10 @@ class Mention(NamedTuple):
 
 
 def the_answer(mentions: Sequence[Mention], text: str, question: str) -> Any:
-    """The value in the clause that is nearest to the question, or else the first. None if it is one of a list."""
+    """The value in the clause that repeats most of the question, or else the first value.
+
+    None if that value is one of several candidates, as in "2 or 3".
+    """
     mentions = [mention for mention in mentions[:_MOST_MENTIONS] if not _DENIAL.match(text, 0, mention.start)]
     if len(mentions) < 2:
         return mentions[0].value if mentions else None

@@ -52,7 +52,7 @@ class Quantity(NamedTuple):
 
 
 def whole_number(text: str) -> Quantity | None:
-    """The quantity that is all of a plain text. Digits with a leading zero are an identifier, and not one."""
+    """The quantity, if the whole text is one. Digits with a leading zero are an identifier, and give None."""
     if _BARE.fullmatch(text):
         return Quantity(Decimal(text))
     match = _NUMBER.fullmatch(text.removesuffix(".").removeprefix("+"))
@@ -86,7 +86,7 @@ def same_number(answer: Quantity, label: Quantity) -> bool:
 
 
 def _numbers(text: str) -> Iterator[Mention]:
-    """Not those that are parts of a date, and not the "one" of "no one"."""
+    """The numbers in a text, apart from those inside a date and the "one" of "no one"."""
     taken = [(date.start, date.end) for date in find_dates(text) if not text[date.start : date.end].isdigit()]
     taken += [match.span() for match in _NONE.finditer(text)]
     for match in _NUMBER.finditer(text):
@@ -96,7 +96,7 @@ def _numbers(text: str) -> Iterator[Mention]:
 
 
 def _implied(text: str, question: str) -> Iterator[Mention]:
-    """For a text with no figure or English number: "There is a dog", a date's year, or another language's number."""
+    """Numbers in a text that states none outright: the 1 in "There is a dog", a date's year, or a foreign word."""
     if "year" in topic(question):
         for date in find_dates(text):
             yield date._replace(value=Quantity(Decimal(date.value.day_first.year)))
@@ -141,7 +141,10 @@ def _quantity(match: regex.Match[str]) -> Quantity | None:
 
 
 def _decimal(digits: str, power: str) -> Decimal | None:
-    """The last mark is the decimal one, unless all of them group thousands. Alone, 1,234 groups and 1.234 does not."""
+    """The value of digits with points or commas in them.
+
+    The last mark is the decimal mark, unless all the marks separate thousands. 1,234 is whole, and 1.234 is not.
+    """
     digits = digits.replace(" ", "").replace("'", "")
     if _GROUPED.fullmatch(digits) and digits.count(".") != 1:
         return Decimal(digits.replace(",", "").replace(".", "") + power)

@@ -45,7 +45,7 @@ def phrase_key(text: str) -> str:
 
 
 def read_phrase(text: str, task: Task) -> str | None:
-    """The key of the label that a text gives as its answer, or else of what it says instead."""
+    """The `phrase_key` of a text's answer. If the text states one of the labels, that is the label's key."""
     keys = {phrase_key(label): label for label in task.labels}
     if phrase_key(text) in keys:
         return phrase_key(text)
@@ -91,7 +91,7 @@ def _formula_in(text: str, keys: dict[str, str]) -> str | None:
 
 
 def _opening(text: str) -> str:
-    """The first sentence, with any bare phrases that follow it: those are more candidates, and no explanation."""
+    """The first sentence, and any bare phrases after it. Those are further guesses, so they are part of the answer."""
     first, *rest = sentences(text)
     end = len(first)
     for sentence in rest:
@@ -103,7 +103,10 @@ def _opening(text: str) -> str:
 
 
 def _gives(text: str, opening_end: int, label: tuple[str, ...]) -> bool:
-    """Whether the label starts in the opening of a text, whole, and neither denied nor as one of several."""
+    """Whether the text states the label before `opening_end`.
+
+    A mention does not count if it is denied, is one of a list, or is only part of a longer name.
+    """
     found = find_words(text)
     if ARTICLES.isdisjoint(label):
         found = [word for word in found if word.text not in ARTICLES]
@@ -122,7 +125,7 @@ def _gives(text: str, opening_end: int, label: tuple[str, ...]) -> bool:
 
 
 def _is_in_a_heap(text: str, found: list[Word], start: int, end: int) -> bool:
-    """Whether more words are strung to these than could describe them, as in "cat dog bird fish"."""
+    """Whether these words are in a string of guesses, as in "cat dog bird fish", too long to be their adjectives."""
 
     def is_strung(neighbour: int, left: int) -> bool:
         word = found[neighbour].text

@@ -1,4 +1,4 @@
-"""Taking off what models put around an answer: reasoning, tags, fences, boxes, prefaces and doubts."""
+"""Remove what models put around an answer: reasoning, tags, code fences, prefaces such as "Answer:", and hedges."""
 
 import json
 from contextlib import suppress
@@ -33,7 +33,7 @@ _DOUBT = _any_of(REFUSALS + HEDGES)
 
 
 def after_reasoning(output: str) -> str:
-    """What follows the reasoning, which a template may have opened. Reasoning that never ends leaves nothing."""
+    """The text after </think>, or "" if the reasoning never ends. The opening <think> may have been in the prompt."""
     answer = output.rpartition("</think>")[2]
     return "" if "<think>" in answer else answer.strip()
 
@@ -82,7 +82,7 @@ def without_preface(text: str) -> str:
 
 
 def before_doubt(text: str) -> str:
-    """What a plain text commits to: all that precedes the first clause that hedges or refuses."""
+    """The text up to its first clause that hedges or refuses, which is the part that the model commits to."""
     doubt = _DOUBT.search(text)
     if doubt is None:
         return text

@@ -71,7 +71,7 @@ def words(text: str) -> tuple[str, ...]:
 
 
 def key_words(text: str) -> tuple[str, ...]:
-    """What is left to compare of a short text without case, punctuation and articles. "A" and "?" are answers too."""
+    """A short text's words, without case, punctuation or articles. A text such as "A" or "?" is kept, not emptied."""
     found = words(text)
     if found[-1:] == ("a",) or found[1:2] in (("+",), ("-",)):  # a grade or a type, not an article
         return found

@@ -49,7 +49,10 @@ def read_yes_no(text: str, task: Task) -> str | None:
 
 
 def _statement(text: str, question: str) -> str | None:
-    """By the clause that is nearest to the question. One that affirms something else ("It is blue") says neither."""
+    """Yes or no, by whether the clause that repeats most of the question affirms or denies it.
+
+    None if that clause is about something else, as "It is blue" is for "Is the car red?".
+    """
     opening = " ".join(sentences(text)[:3])
     parts = [opening[start:end] for start, end in clauses(opening)]
     said = words(max(parts, key=lambda part: (relevance(part, question), is_sentence(words(part))), default=""))
