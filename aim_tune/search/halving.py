@@ -1,5 +1,6 @@
 """Successive halving: all settings run on a few items, and each further rung gives the best ones twice as many."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,8 +13,8 @@ from aim_tune.evaluate.measurements import Measurements, OutOfTime
 from aim_tune.evaluate.outcomes import Floats, Outcome
 from aim_tune.results.budget import Budget
 from aim_tune.results.paired import is_near_chance
-from aim_tune.search.space import Candidate
-from aim_tune.search.standings import Mean, comparable_losses, mean_of
+from aim_tune.search.space import Candidate, way_of
+from aim_tune.search.standings import Mean, comparable_losses, mean_of, rising
 from aim_tune.search.work import Work
 
 FIRST_RUNG_ITEMS = 8
@@ -159,7 +160,21 @@ class SuccessiveHalving:
             self.tried[candidate.config] = Tried(candidate, max(own, known.outcomes, key=len) if known else own)
         self.tried = {config: each for config, each in self.tried.items() if config not in measurements.skipped}
         losses = comparable_losses({config: self._losses(config) for config in self.tried})
+        for series in self._encoder_series():
+            items_seen = [len(self.tried[config].outcomes) for config in series]
+            losses |= zip(series, rising([losses[config] for config in series], items_seen), strict=True)
         self.tried = {config: replace(each, loss=losses[config]) for config, each in self.tried.items()}
+
+    def _encoder_series(self) -> list[list[AimConfig]]:
+        """Settings that differ only in how far they reduce the encoder, mildest first.
+
+        Fewer patches do not truly lose less, so where a few items say so, that is luck.
+        """
+        series = defaultdict(list)
+        for config in sorted(self.tried, key=lambda config: -self.tried[config].candidate.cost):
+            if config.reduces and not config.shortens_prompt:
+                series[config.preprocessing, way_of(config, config.preprocessing)].append(config)
+        return list(series.values())
 
     def _paired(self, config: AimConfig) -> tuple[Outcome, Outcome]:
         """Its outcomes and the unreduced model's, with a column for each field."""

@@ -1,7 +1,7 @@
 """The first round of a search: find the best few encodings, on few items, since each has to encode them anew."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from aim_tune.config import AimConfig
 from aim_tune.evaluate.measurements import OutOfTime
 from aim_tune.results.budget import LEAST_SPEEDUP, budget_used
 from aim_tune.search.halving import SuccessiveHalving
-from aim_tune.search.space import Candidate, Space, sees_more
+from aim_tune.search.space import Candidate, Space, sees_more, way_of
 
 MOST_SCREENED = 16
 SURVIVORS = 2
@@ -57,7 +57,7 @@ def entrants_of(space: Space) -> list[Entrant]:
     """Those that matter most come first. Each way of saving, such as fewer frames, takes its turn."""
     ways = defaultdict(list)
     for entrant in sorted(_useful_entrants(space), key=lambda entrant: -entrant.cost):
-        ways[_way(entrant.encoding, space.costing.unreduced)].append(entrant)
+        ways[way_of(entrant.encoding, space.costing.unreduced)].append(entrant)
     turns = {}
     for way in ways.values():
         first = way[0].encoding
@@ -98,12 +98,6 @@ def _useful_entrants(space: Space) -> list[Entrant]:
         if settings:
             entrants.append(Entrant(encoding, settings, float(cost[row, 0]), bool(load[row, 0] <= 1)))
     return entrants
-
-
-def _way(encoding: AimConfig, unreduced: AimConfig) -> Hashable:
-    """What an encoding changes, whatever the amounts."""
-    changes = sorted(set(encoding.key()) - set(unreduced.key()))
-    return tuple((name, value if isinstance(value, str) else None) for name, value in changes)
 
 
 def _order(way: Sequence[Entrant], has_limit: bool) -> list[int]:

@@ -142,6 +142,12 @@ def sees_more(costing: Costing, configs: Sequence[AimConfig]) -> np.ndarray:
     return tokens[:-1] > tokens[-1]
 
 
+def way_of(encoding: AimConfig, unreduced: AimConfig) -> Hashable:
+    """What an encoding changes, whatever the amounts."""
+    changes = sorted(set(encoding.key()) - set(unreduced.key()))
+    return tuple((name, value if isinstance(value, str) else None) for name, value in changes)
+
+
 def thin_out(
     costing: Costing,
     budget: Budget,

@@ -1,16 +1,18 @@
 """What the search's items say about settings that have seen different numbers of them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import NormalDist
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from sklearn.isotonic import isotonic_regression
 
 from aim_tune.evaluate.outcomes import Floats
 
 Key = TypeVar("Key")
 
 _NEIGHBOURS = 3
+_TIE_BREAK = 1e-6
 
 
 class Mean(NamedTuple):
@@ -43,3 +45,9 @@ def comparable_losses(losses: Mapping[Key, Floats]) -> dict[Key, float]:
             nearest = np.argsort(np.abs(then - own), kind="stable")[:_NEIGHBOURS]
             final[key] = own + float(rises[nearest].mean()) if went_on else own
     return final
+
+
+def rising(losses: Sequence[float], items: Sequence[int]) -> list[float]:
+    """The nearest losses that rise from first to last. Neighbours that disagree share their mean, by their `items`."""
+    pooled = isotonic_regression(losses, sample_weight=items)
+    return (pooled + _TIE_BREAK * np.arange(len(pooled))).tolist()

@@ -22,8 +22,8 @@ from analytic.vision import encode
 from analytic.ward import ENCODER_PACE, shares_gram, ward_bytes, ward_rounds, ward_work
 
 ENCODER_METHODS = ("merge", "downscale")
-ENCODER_RATIOS = tuple(sixteenths / 16 for sixteenths in (14, 12, 11, 10, 9, 8, 7, 6, 5))
-"""Sixteenths leave a tile a round number of patches, on which matrix kernels are fastest. A search has to encode its
+ENCODER_RATIOS = tuple(parts / 32 for parts in (28, 24, 22, 20, 18, 16, 15, 14, 13, 12, 11, 10))
+"""These leave a tile a round number of patches, on which matrix kernels are fastest. A search has to encode its
 items once for each that it tries, so it picks among these."""
 _RESIZE_CALLS = 30
 _PLACING_CALLS = 16

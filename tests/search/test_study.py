@@ -100,6 +100,17 @@ def test_those_that_drop_out_on_easy_items_do_not_outrank_the_finalists():
         assert each.loss == pytest.approx(true_loss(config) + 0.175)
 
 
+def test_fewer_patches_do_not_win_by_luck():
+    luck = {(0.75, "merge"): 0.10, (0.5, "merge"): 0.06, (0.25, "merge"): 0.3, (0.5, "downscale"): 0.09}
+    table, configs = Table(), [AimConfig(encoder_ratio=ratio, encoder_method=method) for ratio, method in luck]
+    losses = dict(zip(configs, luck.values(), strict=True))
+    table.outcomes = lambda places, some, step: np.array([[[losses.get(c, 0), 0, 0, 0]] * len(places) for c in some])
+    halving = SuccessiveHalving(table, PLACES, Budget(speedup=1), Work(COSTING, table.items, 100))
+    halving.run_rung([Candidate(config, config.encoder_ratio, 0) for config in configs], 8)
+    assert [each.loss for each in halving.tried.values()] == pytest.approx([0.08, 0.08, 0.3, 0.09], abs=1e-5)
+    assert halving.most_promising()[0].config == configs[0]
+
+
 def test_the_stored_study_holds_what_ran_and_how_it_ended(tmp_path):
     url = f"sqlite:///{tmp_path}/study.db"
     tried = searched(Table(), trials=12, url=url).tried
