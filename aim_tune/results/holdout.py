@@ -38,7 +38,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class TokenMap:
-    """What became of a grid of tokens that covers one picture. Both tables are [rows][columns]."""
+    """What became of a grid of tokens that covers one picture. Every table is [rows][columns]."""
 
     frame: int
     """Its index in the video, or 0."""
@@ -47,6 +47,16 @@ class TokenMap:
     survivor: list[list[int]]
     """A number that is shared by the tokens that were merged into one."""
     last_layer: list[list[int]]
+    """The last layer, counted from 1, that the token or its survivor reached."""
+
+    # Maps of release 0.1 have none of the fields below.
+    tile: list[list[int]] | None = None
+    """A number that is shared by the tokens of one tile."""
+    patches: int | None = None
+    kept_patches: int | None = None
+    """The picture's patches, and how many the encoder's blocks ran on. Known only where the encoder step is on."""
+    patch_group_size: list[list[int]] | None = None
+    """For each patch, how many were merged into one with it, itself included. Known only where the encoder merges."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +67,7 @@ class Holdout:
     answers: Mapping[AimConfig, Sequence[Answer]]
     """What `generate()` said to each item, under each setting that was confirmed."""
     maps: Mapping[AimConfig, Mapping[int, Sequence[TokenMap]]] = field(default_factory=dict)
-    """For the choice, on a few of the items, by their places in `items`."""
+    """For the choice and each confirmed setting, on a few of the items, by their places in `items`."""
 
     def stored(self) -> Stored:
         """Media that are files are named by their paths. Those that were inside the data file are embedded."""

@@ -1,25 +1,40 @@
-"""Follow the tokens of a few held-out pictures through a setting, for the page."""
+"""Follow the tokens of a few held-out pictures through the choice and each confirmed setting, for the page."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from aim_tune.config import AimConfig
 from aim_tune.data import Media
+from aim_tune.evaluate.evaluator import TooLarge
 from aim_tune.evaluate.measurements import Measurements
-from aim_tune.results.holdout import KEPT_ITEMS, Holdout
+from aim_tune.results.holdout import KEPT_ITEMS, Holdout, TokenMap
 from aim_tune.search.confirm import as_stored
 
-MAPPED_ITEMS = 3
+ITEMS_FOR_THE_CHOICE = 3
+ITEMS_FOR_OTHERS = 2
 
 
 def with_maps(holdout: Holdout, places: Sequence[int], measurements: Measurements, config: AimConfig) -> Holdout:
-    """Add what `config` does to the tokens of a few different pictures. `places` are the holdout's in the slice."""
+    """`config` is the choice, and `places` are the holdout's in the slice."""
     first: dict[Media, int] = {}
     for number, item in enumerate(holdout.items[:KEPT_ITEMS]):
         if len(item.media) == 1:
             first.setdefault(item.media[0], number)
-    numbers = list(first.values())[:MAPPED_ITEMS]
-    if not (numbers and config.reduces):
+    if not first:
         return holdout
-    maps = measurements.token_maps([places[number] for number in numbers], config)
-    return replace(holdout, maps={as_stored(config): dict(zip(numbers, maps, strict=True))})
+
+    def traced(setting: AimConfig, count: int) -> dict[int, list[TokenMap]]:
+        numbers = list(first.values())[:count]
+        return dict(zip(numbers, measurements.token_maps([places[n] for n in numbers], setting), strict=True))
+
+    maps = {}
+    if config != measurements.unreduced:
+        maps[as_stored(config)] = traced(config, ITEMS_FOR_THE_CHOICE)
+    for other in holdout.answers:
+        # A stored setting has only the name of a user's ranker, which is the choice's too if it prunes.
+        runnable = replace(other, ranker=config.ranker) if other.lacks_function and callable(config.ranker) else other
+        if other != measurements.unreduced and other not in maps and not runnable.lacks_function:
+            with suppress(TooLarge):
+                maps[other] = traced(runnable, ITEMS_FOR_OTHERS)
+    return replace(holdout, maps=maps)
