@@ -59,16 +59,18 @@ def report(
     as_json: options.Json = False,
 ) -> None:
     """Write a run's page again, such as without your images before you share it."""
-    from aim_tune.report.run_files import PAGE, page_and_plot
-    from aim_tune.results.holdout import load_holdout
+    from aim_tune.report.page import PAGE, page_html
+    from aim_tune.results.folder import HOLDOUT
+    from aim_tune.results.holdout import load_holdout, read_stored
     from aim_tune.results.result import Result, folder_of
 
     result, out = Result.load(run), out or folder_of(run) / PAGE
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out must be an .html file, not {out}.")
     pictured = load_holdout(folder_of(run)) if images and result.evidence == "measured" else None
+    held_out = read_stored(folder_of(run)) if (folder_of(run) / HOLDOUT).is_file() else None
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(out, page_and_plot(result, pictured)[0])
+    write_whole(out, page_html(result, pictured, held_out))
     _say_written(out, as_json)
 
 

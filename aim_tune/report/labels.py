@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from matplotlib.transforms import Bbox
 
-_STYLE = {"fontsize": 7.5, "linespacing": 1.0, "parse_math": False}
+_STYLE = {"fontsize": 8.5, "linespacing": 1.0, "parse_math": False}
 # Offsets in points, nearest first.
 _PLACES = sorted(product((-9, 9, -25, 25, -55, 55), range(-99, 100, 9)), key=lambda place: abs(complex(*place)))
 
 
 def place_labels(axes: Any, labels: Sequence[tuple[str, float, float]], marks: Sequence[tuple[float, float]]) -> None:
-    """The most important label comes first. It lies across a front only if it must, and with no room it is left out."""
+    """Earlier labels get the nearer places. One crosses a front only if it must, and with no room is left out."""
     scale = axes.figure.dpi / 72
     taken = [Bbox([spot, spot]).padded(4.5 * scale) for spot in axes.transData.transform(marks)]
     lines = [line.get_transform().transform_path(line.get_path()) for line in axes.lines if line.get_ls() == ":"]

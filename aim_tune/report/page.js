@@ -1,54 +1,94 @@
+// Python has worked out every setting's view, and each axis's chart and budgets. This only switches between them.
 "use strict";
-const one = (id) => document.getElementById(id);
-const all = (selector) => [...document.querySelectorAll(selector)];
+const one = (selector) => document.querySelector(selector);
+const all = (selector) => document.querySelectorAll(selector);
 
-function watchBudget() {
-  const { low, high, log, unit, budget } = JSON.parse(one("front").dataset.scale);
-  const [warp, unwarp] = log ? [Math.log, Math.exp] : [Number, Number];
-  const limits = all("[data-limit]").map((step) => Number(step.dataset.limit));
-  const show = (limit) => {
-    const step = limits.findLastIndex((each) => each <= limit);
-    for (const part of all("[data-step]")) part.hidden = Number(part.dataset.step) !== step;
-    one("limit").textContent = `${Number(limit.toPrecision(4))} ${unit}`;
-    one("line").style.left = `calc(var(--left) + var(--width) * ${one("budget").value})`;
-  };
-  one("budget").value = (warp(budget) - warp(low)) / (warp(high) - warp(low));
-  one("budget").oninput = () => show(unwarp(warp(low) + one("budget").value * (warp(high) - warp(low))));
-  show(budget);
+const charts = JSON.parse(one("#charts").textContent);
+const runsChoice = Number(one("#charts").dataset.choice);
+const [plot, slider] = [one("#chart"), one("#budget")];
+const currentAxis = () => one("#axes :checked").value;
+let shownSetting = runsChoice;
+
+// `stop` is the slider's, if the reader has just moved it.
+function show(setting, stop) {
+  shownSetting = setting;
+  for (const part of all("[data-setting]")) part.hidden = Number(part.dataset.setting) !== setting;
+  for (const part of all("[data-marks]")) part.classList.toggle("current", Number(part.dataset.marks) === setting);
+  for (const part of all("[data-axis]")) part.hidden = part.dataset.axis !== currentAxis();
+  const headline = one(`[data-setting="${setting}"] h1`);
+  one("#answer").textContent = headline.textContent;
+  one("#shown-name").textContent = headline.dataset.name;
+  one("#elsewhere").hidden = setting === runsChoice;
+
+  const chart = charts[currentAxis()];
+  const isOwnBudget = setting === runsChoice && !stop;
+  if (!isOwnBudget) stop ??= chart.stops.find((each) => each.setting === setting);
+  showBudget(chart, stop, isOwnBudget);
+  return draw(chart, isOwnBudget ? chart.own_limit : stop?.limit);
 }
 
-// Draws the picture, and over each cell of `table` the colour that `tint` gives for its value.
-function paint(canvas, picture, table, tint) {
-  [canvas.width, canvas.height] = [picture.naturalWidth, picture.naturalHeight];
-  const pen = canvas.getContext("2d");
-  pen.drawImage(picture, 0, 0);
-  const x = (column) => Math.round((column * canvas.width) / table[0].length);
-  const y = (row) => Math.round((row * canvas.height) / table.length);
-  table.forEach((cells, row) =>
-    cells.forEach((value, column) => {
-      pen.fillStyle = tint(value);
-      pen.fillRect(x(column), y(row), x(column + 1) - x(column), y(row + 1) - y(row));
-    }),
-  );
+function showBudget(chart, stop, isOwnBudget) {
+  const limit = stop?.limit ?? chart.costs[shownSetting];
+  slider.max = chart.stops.length - 1;
+  slider.value = chart.stops.findLastIndex((each) => each.limit <= limit);
+  one("#limit").textContent = stop ? stop.text : "";
+  one("[data-budget=own]").hidden = !isOwnBudget;
+  one("[data-budget=none]").hidden = isOwnBudget || Boolean(stop);
+  slider.setAttribute("aria-valuetext", one("#limit").parentElement.innerText);
 }
 
-function watchLayer() {
-  const maps = all(".map").map((map) => {
-    const [picture, merged, pruned] = map.children;
-    const survivors = JSON.parse(map.dataset.survivor);
-    const sizes = new Map();
-    for (const survivor of survivors.flat()) sizes.set(survivor, (sizes.get(survivor) ?? 0) + 1);
-    const hue = (survivor) => `hsl(${survivor * 68.75} 85% ${35 + (survivor % 3) * 15}% / 0.6)`;
-    paint(merged, picture, survivors, (survivor) => (sizes.get(survivor) > 1 ? hue(survivor) : "transparent"));
-    return [pruned, picture, JSON.parse(map.dataset.lastLayer)];
-  });
-  one("layer").oninput = () => {
-    const layer = Number(one("layer").value);
-    one("depth").textContent = layer;
-    for (const map of maps) paint(...map, (last) => (last < layer ? "rgb(0 0 0 / 0.8)" : "transparent"));
-  };
-  one("layer").oninput();
+function draw(chart, limit) {
+  const marker = { symbol: "circle-open", size: 27, line: { width: 2 } };
+  const ring = { x: [], y: [], ...chart.places[shownSetting], mode: "markers", marker, hoverinfo: "skip" };
+  const line = { type: "line", x0: limit, x1: limit, yref: "paper", y0: 0, y1: 1, line: { width: 1, dash: "dash" } };
+  // On a touch screen, dragging must scroll the page.
+  const dragmode = matchMedia("(pointer: coarse)").matches ? false : "zoom";
+  const layout = { ...structuredClone(chart.layout), shapes: limit ? [line] : [], dragmode };
+  return Plotly.react(plot, [...chart.traces, ring], layout, { displayModeBar: false, responsive: true });
 }
 
-watchBudget();
-if (one("layer")) addEventListener("load", watchLayer);
+// The views differ in height, so the page is scrolled to keep the reader's control where it was.
+function showFrom(control, setting, stop) {
+  const before = control.getBoundingClientRect().top;
+  show(setting, stop);
+  if (control.checkVisibility()) {
+    scrollBy(0, control.getBoundingClientRect().top - before);
+  } else {
+    const headline = one(`[data-setting="${setting}"] h1`);
+    headline.tabIndex = -1;
+    headline.focus();
+  }
+}
+
+async function copy(button) {
+  const code = button.parentElement.querySelector("code");
+  getSelection().selectAllChildren(code);
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+    one("#copied").textContent = button.textContent = "Copied";
+  } catch {
+    one("#copied").textContent = button.textContent = "Selected"; // The browser refused, so the reader copies it.
+  }
+  setTimeout(() => (button.textContent = "Copy"), 2000);
+}
+
+// With a view box, the style sheet can scale the chart to a printed sheet.
+function makeScalable() {
+  for (const svg of plot.querySelectorAll(".main-svg")) {
+    svg.setAttribute("viewBox", `0 0 ${svg.getAttribute("width")} ${svg.getAttribute("height")}`);
+  }
+}
+
+for (const button of all("[data-show]")) button.onclick = () => showFrom(button, Number(button.dataset.show));
+for (const button of all("[data-copy]")) button.onclick = () => copy(button);
+one("#axes").onchange = () => show(shownSetting);
+slider.oninput = () => {
+  const stop = charts[currentAxis()].stops[slider.value];
+  showFrom(slider, stop.setting, stop);
+};
+plot.classList.add("drawn");
+show(runsChoice).then(() => {
+  makeScalable();
+  plot.on("plotly_afterplot", makeScalable);
+  plot.on("plotly_click", ({ points }) => showFrom(plot, points[0].customdata));
+});

@@ -10,9 +10,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from numpy.typing import NDArray
 
+from aim_tune.report.chart import LOG_SPAN
 from aim_tune.report.labels import place_labels
-from aim_tune.report.wording import setting_name
+from aim_tune.report.verdict import setting_name
+from aim_tune.report.views import score_interval, shown_score
 from aim_tune.results.budget import COSTS
 from aim_tune.results.choice import front_of
 from aim_tune.results.result import Point, Result
@@ -22,22 +25,33 @@ from analytic.errors import InputError
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 MARKERS = "o^vP<>Xp"
 _GREY = "#777777"
-_LOG_SPAN = 12
+_MOST_NAMED = 10
+_KEY_LINE_INCHES = 0.17
 
 NamedPoint = tuple[str, float, float]
 
 
 def draw_fronts(runs: Sequence[Result], axis: str | None = None, others: Sequence[NamedPoint] = ()) -> Figure:
-    """One run in full detail, or several beside each other. `others` are published points of other methods."""
+    """One run in full detail, or several beside each other. `others` are published points of other methods.
+
+    A setting's name is too long to stand beside its mark, so the mark gets a number and a key below gives the name.
+    """
     if not 1 <= len(runs) <= len(COLOURS):
         raise InputError(f"One plot holds 1 to {len(COLOURS)} fronts, not {len(runs)}. Give fewer runs or devices.")
-    axis = axis or runs[0].axis
-    figure = Figure(figsize=(9, 5.6 + 0.3 * (len(runs) - 1)), dpi=150, layout="constrained")
-    axes, labels, alone = figure.add_subplot(), list(others), len(runs) == 1
+    axis, alone = axis or runs[0].axis, len(runs) == 1
+    numbered = [(run, point) for run in runs for point in _worth_naming(run, axis, alone)]
+    key = [line for number, (run, point) in enumerate(numbered, 1) for line in _key_lines(number, run, point)]
+    labels = [*others, *((str(n), *_place(run, point, axis)) for n, (run, point) in enumerate(numbered, 1))]
+
+    plot_inches, key_inches = 5.4 + 0.3 * (len(runs) - 1), 0.1 + _KEY_LINE_INCHES * len(key)
+    figure = Figure(figsize=(9, plot_inches + key_inches), dpi=150, layout="constrained")
+    above, below = figure.subfigures(2, height_ratios=(plot_inches, key_inches))
+    below.text(0.06, 1, "\n".join(key), va="top", fontsize=8.5, linespacing=1.4, parse_math=False)
+    axes = above.add_subplot()
     names = _names(runs)
     for run, name, colour, marker in zip(runs, names, COLOURS, MARKERS, strict=False):
         front = f"front ({run.trials[0].basis})"
-        labels += _draw_run(axes, run, axis, {"color": colour, "marker": marker}, front if alone else name, alone)
+        _draw_run(axes, run, axis, {"color": colour, "marker": marker}, front if alone else name, alone)
     if others:
         axes.plot(*[*zip(*others, strict=True)][1:], "X", color=COLOURS[3], label="other methods (published)")
     _frame(axes, runs, axis)
@@ -48,7 +62,7 @@ def draw_fronts(runs: Sequence[Result], axis: str | None = None, others: Sequenc
         keys, columns = {name: keys[name] for name in names} | keys, 2 if max(map(len, names)) < 50 else 1
         shared = {"choice": {"marker": "*", "markersize": 12}, "unreduced": {"marker": "o", "fillstyle": "none"}}
         keys |= {name: Line2D([], [], color=_GREY, linestyle="", **style) for name, style in shared.items()}  # type: ignore[arg-type]
-    legend = figure.legend(keys.values(), keys, loc="outside lower center", ncols=columns, fontsize=8.5, frameon=False)
+    legend = above.legend(keys.values(), keys, loc="outside lower center", ncols=columns, fontsize=8.5, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
     with warnings.catch_warnings(action="ignore"):  # of glyphs in a name that the font lacks
@@ -66,14 +80,35 @@ def render(figure: Figure, kind: str = "png") -> bytes:
     return file.getvalue()
 
 
-def _draw_run(axes: Any, run: Result, axis: str, look: dict[str, str], name: str, alone: bool) -> list[NamedPoint]:
-    # The front lies on the estimates. Holdout scores are drawn apart, with their intervals.
-    stored = {point.config: point for point in run.trials}
-    chosen, baseline, front = stored[run.chosen.config], stored[run.baseline.config], front_of(run.trials, axis)
-    colour = look["color"]
+def _place(run: Result, point: Point, axis: str) -> tuple[float, float]:
+    score = shown_score(run, point)
+    return getattr(point, axis), np.nan if score is None else score
 
-    def xy(*points: Point) -> tuple[list[float], list[float]]:
-        return [getattr(point, axis) for point in points], [getattr(point.estimate, run.measure) for point in points]
+
+def _worth_naming(run: Result, axis: str, alone: bool) -> list[Point]:
+    """Cheapest first: the choice, and for one run what was measured, the alternatives, and points along the front."""
+    wanted = [run.chosen]
+    if alone:
+        wanted += [point for point in run.trials if point.holdout] + [point for point in run.trials if point.label]
+        front = [point for point in front_of(run.trials, axis) if point.config not in {each.config for each in wanted}]
+        room = min(len(front), max(0, _MOST_NAMED - len(wanted)))
+        wanted += [front[round(place)] for place in np.linspace(0, len(front) - 1, room)]
+    named = {point.config: point for point in wanted if point.config != run.baseline.config}
+    return sorted(named.values(), key=lambda point: getattr(point, axis))
+
+
+def _key_lines(number: int, run: Result, point: Point) -> list[str]:
+    text = f"{number}.  {setting_name(run, point)}"
+    if point.config == run.chosen.config:
+        text += " – the choice"
+    return textwrap.wrap(text, 130, subsequent_indent="     ")
+
+
+def _draw_run(axes: Any, run: Result, axis: str, look: dict[str, str], name: str, alone: bool) -> None:
+    chosen, baseline, front, colour = run.chosen, run.baseline, front_of(run.trials, axis), look["color"]
+
+    def xy(*points: Point) -> NDArray[np.float64]:
+        return np.reshape([_place(run, point, axis) for point in points], (-1, 2)).T
 
     def mark(points: Sequence[Point], label: str, **style: Any) -> None:
         axes.plot(*xy(*points), **{"linestyle": ""} | style, label=label, gid="marked")
@@ -84,31 +119,23 @@ def _draw_run(axes: Any, run: Result, axis: str, look: dict[str, str], name: str
     rivals = [point for point in run.trials if point.label and alone]
     if rivals:
         mark(rivals, "simple alternatives", marker="s", color=COLOURS[2], markersize=5)
-    shown = [point for point in run.trials if point is not baseline and (alone or point is chosen or point in front)]
-    if confirmed := [(point, change) for point in shown if (change := run.change(point))]:
-        x, y = xy(*(point for point, _ in confirmed))[0], [xy(baseline)[1][0] + c.value for _, c in confirmed]
-        ends = np.clip(xy(baseline)[1][0] + np.array([(c.low, c.high) for _, c in confirmed]), 0, 100)
-        bars = np.abs(ends.T - y)
-        style = {"fmt": "D", "color": COLOURS[4] if alone else colour, "markersize": 3.5, "elinewidth": 1, "zorder": 1}
-        axes.errorbar(x, y, bars, **style, alpha=0.7, label="holdout (measured, 95% interval)").lines[0].set_gid(
-            "marked"
-        )
+    shown = [point for point in (run.trials if alone else [chosen, *front]) if point.config != baseline.config]
+    if confirmed := [point for point in shown if run.change(point)]:
+        x, y = xy(*confirmed)
+        bars = np.abs(np.array([score_interval(run, point) for point in confirmed]).T - y)
+        style = {"fmt": "D", "color": COLOURS[4] if alone else colour, "markersize": 5, "elinewidth": 1, "zorder": 3}
+        axes.errorbar(x, y, bars, **style, label="measured, with 95% interval").lines[0].set_gid("marked")
     if alone:
         mark([baseline], "unreduced", marker="o", color=_GREY, markersize=10)
     else:
         mark([baseline], "", marker="o", color=colour, markersize=12, fillstyle="none")
     accent = COLOURS[1] if alone else colour
-    mark([chosen], "choice" if alone else "", marker="*", color=accent, markersize=17, mec="white", mew=0.6, zorder=4)
+    if not run.nothing_fits:
+        star = {"marker": "*", "color": accent, "markersize": 17, "mec": "white", "mew": 0.6, "zorder": 4}
+        mark([chosen], "choice" if alone else "", **star)
     limit = run.costing.limits(run.budget).get(axis)
     if limit is not None and limit < 3 * getattr(baseline, axis):
         axes.axvline(limit, color=accent, linestyle="--", linewidth=1, label="budget")
-
-    def label(point: Point) -> NamedPoint:
-        short = setting_name(run, point).replace(" ranker", "").replace(", l1 ", "\nlayers ").replace(", l2 ", "–")
-        return point.label or short, getattr(point, axis), getattr(point.estimate, run.measure)
-
-    named = {point.config: point for point in ([chosen, *front, *rivals] if alone else [chosen])}
-    return [label(point) for point in named.values() if point is not baseline]
 
 
 def _frame(axes: Any, runs: Sequence[Result], axis: str) -> None:
@@ -121,12 +148,12 @@ def _frame(axes: Any, runs: Sequence[Result], axis: str) -> None:
     if len(subjects := {_subject(run) for run in runs}) == 1:
         axes.set_title(textwrap.fill(subjects.pop(), 80, max_lines=2), loc="left", parse_math=False)
     costs = [getattr(point, axis) for run in runs for point in run.trials]
-    if max(costs) > _LOG_SPAN * min(costs):
+    if max(costs) > LOG_SPAN * min(costs):
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
+        axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,.12g}"), minor_formatter=NullFormatter())
     else:
-        axes.ticklabel_format(useOffset=False)
+        axes.ticklabel_format(style="plain", useOffset=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     axes.margins(x=0.07, y=0.08)

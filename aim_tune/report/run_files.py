@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from aim_tune.files import write_together
-from aim_tune.report.page import page_html
+from aim_tune.report.page import PAGE, page_html
 from aim_tune.report.plot import draw_fronts, render
 from aim_tune.results.folder import HOLDOUT, claimed
 from aim_tune.results.holdout import Holdout, Stored, embeds_media, load_holdout, read_stored, without_embedded_media
@@ -13,29 +13,20 @@ from aim_tune.results.result import Result
 from analytic.errors import InputError
 from analytic.steps.preprocess import Preprocessing
 
-PAGE = "report.html"
-
 
 def write_run(run: Result, folder: Path, held_out: Stored | None, pictured: Holdout | None, images: bool) -> None:
     """The page shows the images of `pictured`. Without `images`, no file in the folder holds any."""
     if held_out and not images:
         held_out = without_embedded_media(held_out)
-    page, plot = page_and_plot(run, pictured if images else None)
     files: dict[str, str | bytes | None] = {
         HOLDOUT: json.dumps(held_out) if held_out else None,
         "trials.csv": run.trials_table().to_csv(index=False),  # numbers and our own words, so no formulas
-        "pareto.png": plot,
-        PAGE: page,
+        "pareto.png": render(draw_fronts([run])),
+        PAGE: page_html(run, pictured if images else None, held_out),
         "aim_config.json": None if run.nothing_fits else run.chosen.config.to_json(),
         "result.json": run.to_json(),
     }
     write_together(folder, files, private=[HOLDOUT] if held_out and embeds_media(held_out) else [])
-
-
-def page_and_plot(run: Result, pictured: Holdout | None) -> tuple[str, bytes]:
-    figure = draw_fronts([run])
-    plot = render(figure)
-    return page_html(run, figure, plot, pictured), plot
 
 
 def write_copy(run: Result, folder: Path, origin: Path | None = None, images: bool = True) -> None:

@@ -9,6 +9,12 @@ MARKUP = "</td><script>document.title = 'ran'</script><b>bold</b> $x^$"
 
 
 @pytest.fixture(scope="session")
+def paper_folder(tmp_path_factory):
+    tune(budget=Budget(tflops=15), out=(folder := tmp_path_factory.mktemp("paper")))
+    return folder
+
+
+@pytest.fixture(scope="session")
 def run_folder(checkpoint, tmp_path_factory):
     """A measured run whose questions, labels, categories and file names all look like markup."""
     data = save_slice(tmp_path_factory.mktemp("data") / "<i>$a^$", media=12)
@@ -23,5 +29,6 @@ def run_folder(checkpoint, tmp_path_factory):
         patch.setenv("AIM_TUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
         folder = tmp_path_factory.mktemp("run")
         harsh = {"ratio": 0.5, "l1": 2, "l2": 4, "ranker": "question"}  # so that answers change, and tokens go early
-        tune(checkpoint("idefics3"), data, budget=Budget(fraction=0.8), **harsh, trials=8, dtype="float32", out=folder)
+        others = {"encoder_ratio": 0.5, "encoder_method": "merge", "price_per_hour": 2.0, "dtype": "float32"}
+        tune(checkpoint("idefics3"), data, budget=Budget(fraction=0.8), **harsh, **others, trials=8, out=folder)
     return folder

@@ -1,13 +1,21 @@
 """The page, in real Chromium."""
 
+import io
+import json
+import re
 import shutil
 
+import numpy as np
+import pypdfium2
 import pytest
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from aim_tune import Budget, Result, tune
+from aim_tune import AimConfig, Result
+from aim_tune.report.verdict import verdict_text
 from aim_tune.results.holdout import load_holdout
 from tests.report.conftest import MARKUP
+from tests.report.test_views import STORED
 
 
 @pytest.fixture(scope="module")
@@ -21,74 +29,116 @@ def browser():
 @pytest.fixture
 def show(browser):
     """Opens a file, and fails the test if the page reports an error or asks for anything else."""
-    page, troubles = browser.new_page(offline=True), []
+    context, troubles = browser.new_context(offline=True, permissions=["clipboard-read", "clipboard-write"]), []
+    page = context.new_page()
+    page.set_default_timeout(20_000)
     page.on("pageerror", troubles.append)
     page.on("console", lambda message: message.type != "error" or troubles.append(message))
     page.on("request", lambda request: request.is_navigation_request() or troubles.append(request.url))
     yield lambda path: page.goto(path.as_uri()) and page
     assert not troubles
-    page.close()
+    context.close()
 
 
-def slide(page, slider, value):
-    page.locator(slider).evaluate("(e, value) => { e.value = value; e.dispatchEvent(new Event('input')) }", value)
+def shown(page, selector):
+    return page.locator(f"{selector}:visible").all_inner_texts()
 
 
-def test_the_slider_chooses_as_the_paper_would(show, tmp_path):
-    tune(budget=Budget(tflops=15), out=tmp_path)
-    page = show(tmp_path / "report.html")
-    assert "15 TFLOPs: ratio 0.25, l1 14, l2 22" in page.inner_text("#answer")
-    seen = []
-    for share in range(21):
-        slide(page, "#budget", share / 20)
-        seen.append(page.inner_text("#answer"))
-    for text in seen:
-        limit = float(text.split()[1])
-        expected = "no setting" if limit < 2.574 else f": {tune(budget=Budget(tflops=limit)).chosen.config}\n"
-        assert expected in text
-    assert page.locator(".layers:visible div").first.get_attribute("title") == "layer 1: 3136 tokens"
-    assert page.locator("#grid tr", has=page.locator("th:first-child", has_text="14")).inner_text().split() == [
-        "14", "54.3", "58.2", "57.7",
-    ]  # fmt: skip
+def shown_config(page):
+    values = json.loads(*shown(page, ".config"))
+    del values["format_version"]
+    return AimConfig(**values)
 
 
-def test_pointing_at_the_choice_shows_its_details(show, tmp_path):
-    tune(budget=Budget(tflops=15), out=tmp_path)
-    page = show(tmp_path / "report.html")
-    page.locator(".ring:visible").hover(force=True)
-    details = page.inner_text(".spot div:visible")
-    assert "ratio 0.25, l1 14, l2 22" in details and "58.2 (published)" in details and "14.76 TFLOPs" in details
+def test_the_budget_and_the_chart_change_the_whole_page(show, paper_folder):
+    page, run = show(paper_folder / "report.html"), Result.load(paper_folder)
+    assert shown(page, "h1") == [verdict_text(run)] and shown_config(page) == AimConfig(0.25, 14, 22)
+    assert "58.2 against 58.2" in shown(page, ".figures")[0] and not page.is_visible("#elsewhere")
+
+    page.focus("#budget")
+    page.keyboard.press("Home")
+    assert shown_config(page) == AimConfig(1 / 64) and page.inner_text("#limit") == "2.57 TFLOPs"
+    assert "1.56%" in shown(page, "h1")[0] and "-7.3 points" in shown(page, ".figures")[0]
+    assert "Layer 1: 96 tokens" in page.inner_text("#costs") and "1.56%" in shown(page, "tr.current")[0]
+    page.keyboard.press("ArrowRight")
+    assert shown_config(page) == AimConfig(1 / 32)
+    page.locator("[data-copy]:visible").first.press("Enter")
+    assert page.evaluate("navigator.clipboard.readText()") == shown(page, ".command")[0]
+    assert shown(page, ".command")[0].startswith("aim-tune select RUN --no-keep-limits --budget-tflops")
+
+    page.locator("#grid button", has_text="41.9").press("Enter")
+    assert shown_config(page) == AimConfig(0.25, 7, 8) and not shown(page, ".command")
+
+    page.check("[value=ttft_ms]")
+    assert "First token, ms (predicted)" in page.text_content("#chart .xtitle")
+    star = page.locator("#chart .scatterlayer .trace").nth(-2).locator(".point").last
+    star.hover(force=True)
+    assert "58.2 (published)" in page.text_content("#chart .hovertext")
+    star.click(force=True)
+    assert shown(page, "h1") == [verdict_text(run)]
+    assert not re.search(r"\bl2 \d|\de[+-]\d", page.text_content("main"))
+
+
+def test_it_fits_a_phone_a_dark_theme_and_a_sheet(show, run_folder):
+    page = show(run_folder / "report.html")
+    page.emulate_media(color_scheme="dark")
+    assert np.asarray(Image.open(io.BytesIO(page.screenshot())).convert("L")).mean() < 60
+    sheets = pypdfium2.PdfDocument(page.pdf(format="A4"))
+    assert np.asarray(sheets[0].render().to_pil().convert("L")).mean() > 200
+    assert "Change, 95% interval" in " ".join(" ".join(s.get_textpage().get_text_range().split()) for s in sheets)
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.wait_for_function("() => document.documentElement.scrollWidth <= 390")
+    assert page.locator("#chart .xtick text").first.bounding_box()["height"] >= 12
 
 
 def test_users_text_stays_text(show, run_folder):
     page, changed = show(run_folder / "report.html"), Result.load(run_folder).chosen.holdout.changed
-    assert page.title() != "ran" and page.locator("script").count() == 1 and not page.locator("u, s, q").count()
-    assert MARKUP in page.inner_text("#changed") and changed[0].media[0] in page.inner_text("#changed")
-    widths = page.locator("#changed img").evaluate_all("(images) => images.map((image) => image.naturalWidth)")
-    assert widths == [80] * len(changed) and "holds small copies of your images" in page.inner_text("#privacy")
+    assert page.title() != "ran" and page.locator("script").count() == 3 and not page.locator("u, s, q").count()
+    assert all(text in shown(page, ".changed")[0] for text in (MARKUP, changed[0].media[0], "<s>", "<q>"))
+    assert page.locator(".changed .photo:visible").count() == len(changed)
+    assert "holds small copies of your images" in page.inner_text("#privacy")
+    assert str(run_folder.parent) not in (run_folder / "report.html").read_text()
 
 
-def test_the_maps_darken_the_tokens_that_a_layer_does_not_get(show, run_folder):
-    page = show(run_folder / "report.html")
-    (by_item,) = load_holdout(run_folder).maps.values()
-    table = next(iter(by_item.values()))[0].last_layer
-    read = """(canvas, [rows, columns]) => Array.from({length: rows * columns}, (_, n) => canvas.getContext("2d")
-        .getImageData((n % columns + .5) * canvas.width / columns,
-        (Math.floor(n / columns) + .5) * canvas.height / rows, 1, 1).data.slice(0, 3).reduce((a, b) => a + b))"""
+def test_the_pictures_show_each_step_with_its_counts(show, run_folder):
+    page, run = show(run_folder / "report.html"), Result.load(run_folder)
+    traced = next(iter(load_holdout(run_folder).maps[run.chosen.config].values()))[0]
+    tokens, strip = np.size(traced.survivor), page.locator(".strip:visible").first
+    gone = np.array(traced.last_layer) < 3
+    left = len(set(np.array(traced.survivor)[~gone]))
+    assert strip.locator("figcaption").all_text_contents() == [
+        f"Input {tokens} tokens",
+        f"Encoder {traced.patches} patches become {traced.patches // 2}",
+        f"Merging {tokens} tokens become {tokens // 2}",
+        f"Pruning Layer 3 gets {left} of {tokens // 2} tokens, and the next gets none",
+    ]
 
-    def brightness(layer):
-        slide(page, "#layer", layer)
-        return page.locator(".map canvas:last-child").first.evaluate(read, [len(table), len(table[0])])
-
-    whole, gone = brightness(1), [last < 6 for row in table for last in row]
-    assert any(gone) and [now < before / 2 for now, before in zip(brightness(6), whole, strict=True)] == gone
+    drawn, (rows, columns) = Image.open(io.BytesIO(strip.locator(".prune .photo").screenshot())), gone.shape
+    middles = np.asarray(drawn.convert("RGB").resize((3 * columns, 3 * rows), Image.Resampling.BOX))[1::3, 1::3]
+    is_grey = (np.abs(middles - 128.0) < 7).all(axis=2)
+    assert gone.any() and not gone.all() and (is_grey == gone).all()
 
 
-def test_it_can_be_written_without_images(command, show, run_folder, tmp_path):
+def test_a_run_of_the_first_release_gives_a_page(command, show, tmp_path):
+    assert command("report", STORED, "--out", "old.html")[0] == 0
+    page = show(tmp_path / "old.html")
+    assert shown(page, "h1") == [verdict_text(Result.load(STORED))] and shown(page, "figure")
+    page.click("#settings summary")
+    page.locator("#settings tr:visible", has_text="not measured").first.locator("button").click()
+    assert not shown(page, "figure") and "Not measured" in page.inner_text("#pictures")
+    assert "Not measured" in page.inner_text("#answers") and "estimated" in shown(page, ".figures")[0]
+
+
+def test_it_can_be_written_without_images(command, run_folder, tmp_path):
     assert command("report", run_folder, "--no-images", "--out", "bare.html")[0] == 0
     assert command("select", run_folder, "--no-images", "--out", "bare")[0] == 0
     for path in (tmp_path / "bare.html", tmp_path / "bare" / "report.html"):
-        assert path.read_text().count("data:image") == 1  # the plot
-        assert "none of your images" in show(path).inner_text("#privacy")
-    assert command("select", run_folder, "--device", "l4", "--out", "again")[0] == 0
-    assert show(tmp_path / "again" / "report.html").locator("figure").count() == 3
+        text = path.read_text()
+        assert "<image" not in text.partition("<script")[0] and "none of your images" in text
+        assert '<bdi class="tag">&lt;s&gt;</bdi>' in text
+
+
+def test_every_confirmed_setting_has_its_own_pictures(run_folder):
+    run, maps = Result.load(run_folder), load_holdout(run_folder).maps
+    assert set(maps) == {point.config for point in run.trials if point.holdout} - {run.baseline.config}

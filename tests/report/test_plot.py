@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
@@ -6,6 +7,7 @@ from matplotlib.text import Text
 
 from aim_tune import Budget, Result, select, tune
 from aim_tune.report.plot import draw_fronts
+from aim_tune.results.result import Scores
 
 
 def line_of(figure, label):
@@ -27,10 +29,25 @@ def test_it_marks_the_papers_front_choice_and_budget():
         58.5,
     ]
     assert {x for x, _ in line_of(figure, "budget")} == {15}
-    assert len(figure.axes[0].texts) == 8
+    assert [text.get_text() for text in figure.axes[0].texts] == list("12345678")
+    key = figure.subfigs[1].texts[0].get_text().splitlines()
+    assert key[0] == "1.  tokens merged to 1.56%" and key[6].endswith("none by layer 22 (pagerank ranker) – the choice")
 
 
-@pytest.mark.parametrize("axis", ["llm_tflops", "prefill_ms", "ttft_ms", "memory_gb"])
+def test_it_uses_the_runs_own_axis():
+    run = tune(budget=Budget(speedup=1.2))
+    figure = draw_fronts([run])
+    assert figure.axes[0].get_xlabel() == "Request time, ms (predicted for a100)"
+    assert line_of(figure, "choice") == [[run.chosen.request_ms, run.chosen.accuracy]]
+
+
+def test_the_star_is_at_the_measured_score(run_folder):
+    run = Result.load(run_folder)
+    run = replace(run, chosen=replace(run.chosen, estimate=Scores(77.0, 77.0)))
+    assert line_of(draw_fronts([run]), "choice") == [[run.chosen.llm_tflops, getattr(run.chosen.holdout, run.measure)]]
+
+
+@pytest.mark.parametrize("axis", ["llm_tflops", "request_ms", "memory_gb"])
 def test_labels_never_overlap(run_folder, axis):
     paper = tune(budget=Budget(tflops=15))
     for runs in ([Result.load(run_folder)], [paper], [paper, select(paper, device="a100-80gb"), paper]):
@@ -59,7 +76,7 @@ def test_the_command_writes_each_format(command, run_folder, tmp_path, name, sta
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [("--x joules", "one of flops"), ("--out a.txt", ".png, .svg or .pdf"), ("nowhere", "no finished run")],
+    [("--x joules", "one of request"), ("--out a.txt", ".png, .svg or .pdf"), ("nowhere", "no finished run")],
 )
 def test_bad_input_writes_nothing(command, run_folder, tmp_path, flags, message):
     status, _, error = command("plot", run_folder, *flags.split())
