@@ -1,19 +1,14 @@
-"""The page's axes, what `select` chooses at each budget along them, and the command that takes a setting."""
+"""The page's axes, and what `select` chooses at each budget along them."""
 
-import shlex
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from decimal import ROUND_CEILING, Context
-from pathlib import Path
 
-from aim_tune.report.verdict import command_to_take
 from aim_tune.results.budget import COSTS, Budget, NothingFits
-from aim_tune.results.choice import best_fitting, decide, speedup_that_selects
+from aim_tune.results.choice import best_fitting, decide
 from aim_tune.results.result import Point, Result
 
-RUN = "RUN"
-"""Stands for the run's folder, since the page names none."""
 _HAIR = 1e-9
+"""Moves a limit just past a cost, by more than rounding can undo."""
 
 
 @dataclass(frozen=True)
@@ -61,18 +56,6 @@ class Stop:
     point: Point
 
 
-@dataclass(frozen=True)
-class Selection:
-    """A command that writes the run folder `out`, which has `budget` as its only limit."""
-
-    budget: Budget
-    command: str
-
-    @property
-    def out(self) -> str:
-        return shlex.split(self.command)[-1]
-
-
 def axes_of(run: Result) -> list[Axis]:
     """Money needs a price, and prefill time is of interest only to a run that limits it."""
     known = [axis for axis in AXES if getattr(run.baseline, axis.key) is not None]
@@ -94,19 +77,3 @@ def stops_along(run: Result, axis: Axis) -> list[Stop]:
             stops.append(Stop(limit, chosen))
             most = limit * (1 - _HAIR)
     return stops[::-1]
-
-
-def selection_of(run: Result, point: Point, axis: Axis) -> Selection | None:
-    """How a limit on `axis` makes `select` choose `point`. None if no limit on it does."""
-    if axis.limit == "speedup":
-        command = command_to_take(run, point, Path(RUN))
-        return Selection(Budget(speedup=speedup_that_selects(run, point)), command) if command else None
-    for digits in (2, 3, 4, 9):
-        most = Context(digits, ROUND_CEILING).create_decimal_from_float(axis.cost(point)).normalize()
-        budget = axis.budget(run, float(most))
-        with suppress(NothingFits):
-            if decide(replace(run, budget=budget)).chosen.config == point.config:
-                limit = ["--no-keep-limits", f"--budget-{axis.limit.replace('_', '-')}", f"{most:f}"]
-                out = f"{RUN}-{most:f}{axis.unit.lower()}"
-                return Selection(budget, shlex.join(["aim-tune", "select", RUN, *limit, "--out", out]))
-    return None

@@ -15,7 +15,7 @@ from aim_tune.report.budgets import axes_of, stops_along
 from aim_tune.report.chart import MARKS, chart_of
 from aim_tune.report.pictures import PATCH_SHADES, PRUNED_SHADE, THUMBNAIL_PIXELS, Album, Photo, Strip, strips_of
 from aim_tune.report.verdict import speed_text
-from aim_tune.report.views import View, is_notable, limits_text, shown_score, views_of
+from aim_tune.report.views import View, limits_text, shown_score, views_of
 from aim_tune.results.holdout import Holdout, Stored
 from aim_tune.results.result import ChangedAnswer, Result, baseline_name
 from aim_tune.results.verdict import fastest_unproved
@@ -34,7 +34,7 @@ class ShownAnswer:
 def page_html(run: Result, pictured: Holdout | None, held_out: Stored | None = None) -> str:
     """Without `pictured` the page holds none of the user's images. `held_out` gives the answers their categories."""
     stops = {axis: stops_along(run, axis) for axis in axes_of(run)}
-    views, album = views_of(run, stops), Album()
+    views, album = views_of(run), Album()
     by_config = {view.point.config: view for view in views}
     choice, unproved = by_config[run.chosen.config], fastest_unproved(run)
     # The pip package of plotly ships plotly.js, with its licence at the top.
@@ -59,7 +59,7 @@ def page_html(run: Result, pictured: Holdout | None, held_out: Stored | None = N
         pruned_shade=PRUNED_SHADE,
         layers=run.costing.shape.layers,
         charts={axis.key: chart_of(run, views, axis, own) for axis, own in stops.items()},
-        notable=[v for v in views if v.is_choice or v.is_unreduced or is_notable(run, v.point)],
+        notable=[view for view in views if view.is_notable],
         layer_grid=layer_grid(run, views),
         has_images=pictured is not None,
         pictured={view.number: _pictured_items(view, pictured, album) for view in views},

@@ -16,7 +16,7 @@ _BADGES = {
     "use": "Use it",
     "unproved": "Not proved safe",
     "keep": "No gain",
-    "outranked": "Outranked",
+    "too large": "Too large",
     "reference": "The reference",
 }
 MEASURES = {
@@ -65,6 +65,10 @@ def plain(text: str) -> str:
 def badge(view: View) -> str:
     if view.run.nothing_fits:
         return "Nothing fits"
+    if view.verdict == "unproved" and view.run.evidence == "published":
+        return f"Loses over {view.run.budget.safe_points:g} points"
+    if view.verdict == "unproved" and view.point.holdout is None:
+        return "Not measured"
     return "No change" if view.verdict == "keep" and view.is_unreduced else _BADGES[view.verdict]
 
 
@@ -85,7 +89,7 @@ def mark_legend(run: Result) -> dict[str, tuple[str, str]]:
     legend = {
         "choice": ("★", "The run's choice"),
         "unreduced": ("■", "The unreduced model"),
-        "measured": ("◆", "Measured on held-out items, with its 95% interval"),
+        "measured": ("◆", "Measured on held-out items (a bar is the 95% interval)"),
         "front": ("●", f"The front: no cheaper setting ranks higher ({basis})"),
         "other": ("•", f"Other settings ({basis})"),
     }
@@ -178,7 +182,10 @@ def tried_text(run: Result, views: Sequence[View]) -> str:
     """How far the slider's answers can be trusted."""
     reduced = [view for view in views if not view.is_unreduced]
     source = "the paper measured" if run.evidence == "published" else "this run tried"
-    text = f"The slider chooses only among the {len(reduced)} settings that {source}, and the unreduced model."
+    text = (
+        "The slider's budget takes the place of the run's own limits. "
+        f"It chooses only among the unreduced model and the settings that {source}, which number {len(reduced)}."
+    )
     above = sum(not view.fits for view in reduced)
     if above:
         return f"{text} {above} of them {'is' if above == 1 else 'are'} over the run's own budget."

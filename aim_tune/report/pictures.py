@@ -72,21 +72,24 @@ class Strip:
 
 def strips_of(item: Item, maps: Sequence[TokenMap], config: AimConfig, layers: int, album: Album) -> list[Strip]:
     media, strips = item.media[0], []
+    reached = np.concatenate([np.ravel(each.last_layer) for each in maps])
     for each in maps:
         words = [f"frame {each.frame + 1} of {media.frame_count}"] if media.kind == "video" else []
         sizes = [np.size(other.survivor) for other in maps if other.frame == each.frame]
         if np.size(each.survivor) < max(sizes):
-            words.append("the overview of the whole picture, which the model gets beside the tiles")
+            words.append("the whole picture, which the model also gets")
         elif each.tile and (tiles := len(np.unique(each.tile))) > 1:
-            words.append(f"cut into {tiles} tiles, which the encoder sees one at a time")
+            words.append(f"cut into {tiles} tiles, each encoded on its own")
         if each.cropped:
             words.append("the central square, which is all that the model sees")
         photo = album.photo(media, each.frame, MAP_PIXELS, each.cropped)
-        strips.append(Strip("; ".join(words).capitalize(), photo, _panels(each, config, layers)))
+        strips.append(
+            Strip("; ".join(words).capitalize(), photo, _panels(each, config, _telling_layers(reached, layers)))
+        )
     return strips
 
 
-def _panels(tokens: TokenMap, config: AimConfig, layers: int) -> list[Panel]:
+def _panels(tokens: TokenMap, config: AimConfig, shown_layers: Sequence[int]) -> list[Panel]:
     survivor, last_layer = np.array(tokens.survivor), np.array(tokens.last_layer)
     cells = [("cells", _edges(np.arange(survivor.size).reshape(survivor.shape)))]
     tiles = [("tiles", _edges(np.array(tokens.tile)))] if tokens.tile else []
@@ -98,19 +101,17 @@ def _panels(tokens: TokenMap, config: AimConfig, layers: int) -> list[Panel]:
     if config.ratio < 1:
         counts = f"{survivor.size:,} tokens become {merged:,}"
         panels.append(Panel("merge", "Merging", counts, _data_url(_group_colours(survivor), "png"), tiles))
-    for layer in _telling_layers(last_layer, layers):
+    for layer in shown_layers:
         left = len(np.unique(survivor[last_layer >= layer]))
         shade = np.where((last_layer < layer)[..., None], PRUNED_SHADE, 0)
         counts = f"Layer {layer} gets {left:,} of {merged:,} tokens"
-        if layer == last_layer.max() < layers:
-            counts += ", and the next gets none"
         panels.append(Panel("prune", "Pruning", counts, _data_url(shade, "png"), tiles))
     return panels
 
 
 def _encoder_panel(tokens: TokenMap, config: AimConfig, tiles: Sequence[tuple[str, str]]) -> Panel:
     if tokens.patches is None:
-        return Panel("input", "Encoder", "Not recorded in this run")
+        return Panel("input", "Encoder", "Not recorded in this run", scale=0)
     counts = f"{tokens.patches:,} patches become {tokens.kept_patches:,}"
     if tokens.patch_group_size is None:
         return Panel("downscale", "Encoder", counts, scale=math.sqrt(config.encoder_ratio))

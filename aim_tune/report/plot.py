@@ -25,7 +25,7 @@ from analytic.errors import InputError
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 MARKERS = "o^vP<>Xp"
 _GREY = "#777777"
-_MOST_NAMED = 10
+_MOST_NAMED = 12
 _KEY_LINE_INCHES = 0.17
 
 NamedPoint = tuple[str, float, float]
@@ -87,13 +87,13 @@ def _place(run: Result, point: Point, axis: str) -> tuple[float, float]:
 
 def _worth_naming(run: Result, axis: str, alone: bool) -> list[Point]:
     """Cheapest first: the choice, and for one run what was measured, the alternatives, and points along the front."""
-    wanted = [run.chosen]
+    named = {point.config: point for point in run.trials if alone and (point.holdout or point.label)}
+    named[run.chosen.config] = run.chosen
     if alone:
-        wanted += [point for point in run.trials if point.holdout] + [point for point in run.trials if point.label]
-        front = [point for point in front_of(run.trials, axis) if point.config not in {each.config for each in wanted}]
-        room = min(len(front), max(0, _MOST_NAMED - len(wanted)))
-        wanted += [front[round(place)] for place in np.linspace(0, len(front) - 1, room)]
-    named = {point.config: point for point in wanted if point.config != run.baseline.config}
+        front = [point for point in front_of(run.trials, axis) if point.config not in named]
+        room = min(len(front), max(0, _MOST_NAMED - len(named)))
+        named |= {front[place].config: front[place] for place in np.linspace(0, len(front) - 1, room, dtype=int)}
+    named.pop(run.baseline.config, None)
     return sorted(named.values(), key=lambda point: getattr(point, axis))
 
 

@@ -11,8 +11,9 @@ from aim_tune.evaluate.measurements import Measurements
 from aim_tune.results.holdout import KEPT_ITEMS, Holdout, TokenMap
 from aim_tune.search.confirm import as_stored
 
-ITEMS_FOR_THE_CHOICE = 3
-ITEMS_FOR_OTHERS = 2
+MAPPED_ITEMS = 3
+_MOST_TRACES = 7
+"""In all, since each may cost as much as reading a prompt. The choice gets its items first."""
 
 
 def with_maps(holdout: Holdout, places: Sequence[int], measurements: Measurements, config: AimConfig) -> Holdout:
@@ -30,11 +31,13 @@ def with_maps(holdout: Holdout, places: Sequence[int], measurements: Measurement
 
     maps = {}
     if config != measurements.unreduced:
-        maps[as_stored(config)] = traced(config, ITEMS_FOR_THE_CHOICE)
-    for other in holdout.answers:
-        # A stored setting has only the name of a user's ranker, which is the choice's too if it prunes.
+        maps[as_stored(config)] = traced(config, MAPPED_ITEMS)
+    others = [each for each in holdout.answers if each != measurements.unreduced and each not in maps]
+    left = _MOST_TRACES - MAPPED_ITEMS * len(maps)
+    for other in others:
+        # A stored setting has only the name of a user's ranker, whose function the choice may have.
         runnable = replace(other, ranker=config.ranker) if other.lacks_function and callable(config.ranker) else other
-        if other != measurements.unreduced and other not in maps and not runnable.lacks_function:
+        if not runnable.lacks_function:
             with suppress(TooLarge):
-                maps[other] = traced(runnable, ITEMS_FOR_OTHERS)
+                maps[other] = traced(runnable, min(MAPPED_ITEMS, max(1, left // len(others))))
     return replace(holdout, maps=maps)

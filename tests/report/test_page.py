@@ -50,7 +50,7 @@ def shown_config(page):
     return AimConfig(**values)
 
 
-def test_the_budget_and_the_chart_change_the_whole_page(show, paper_folder):
+def test_the_budget_and_the_chart_change_the_whole_page(command, show, paper_folder):
     page, run = show(paper_folder / "report.html"), Result.load(paper_folder)
     assert shown(page, "h1") == [verdict_text(run)] and shown_config(page) == AimConfig(0.25, 14, 22)
     assert "58.2 against 58.2" in shown(page, ".figures")[0] and not page.is_visible("#elsewhere")
@@ -64,10 +64,11 @@ def test_the_budget_and_the_chart_change_the_whole_page(show, paper_folder):
     assert shown_config(page) == AimConfig(1 / 32)
     page.locator("[data-copy]:visible").first.press("Enter")
     assert page.evaluate("navigator.clipboard.readText()") == shown(page, ".command")[0]
-    assert shown(page, ".command")[0].startswith("aim-tune select RUN --no-keep-limits --budget-tflops")
+    assert command(*shown(page, ".command")[0].replace("RUN ", f"{paper_folder} ").split()[1:])[0] == 0
+    assert AimConfig.load(shown(page, ".command")[1].split()[-1]) == AimConfig(1 / 32)
 
     page.locator("#grid button", has_text="41.9").press("Enter")
-    assert shown_config(page) == AimConfig(0.25, 7, 8) and not shown(page, ".command")
+    assert shown_config(page) == AimConfig(0.25, 7, 8) and "export" not in page.inner_text("#take")
 
     page.check("[value=ttft_ms]")
     assert "First token, ms (predicted)" in page.text_content("#chart .xtitle")
@@ -111,7 +112,7 @@ def test_the_pictures_show_each_step_with_its_counts(show, run_folder):
         f"Input {tokens} tokens",
         f"Encoder {traced.patches} patches become {traced.patches // 2}",
         f"Merging {tokens} tokens become {tokens // 2}",
-        f"Pruning Layer 3 gets {left} of {tokens // 2} tokens, and the next gets none",
+        f"Pruning Layer 3 gets {left} of {tokens // 2} tokens",
     ]
 
     drawn, (rows, columns) = Image.open(io.BytesIO(strip.locator(".prune .photo").screenshot())), gone.shape

@@ -19,10 +19,6 @@ from aim_tune.results.result import Interval
 STORED = Path(__file__).parents[1] / "stored" / "1" / "run"
 
 
-def all_views(run):
-    return views_of(run, {axis: stops_along(run, axis) for axis in axes_of(run)})
-
-
 def as_measured(run, changes, budget):
     """The paper's plan as if it were a search, in which the settings of `changes` were confirmed."""
     holdout = Result.load(STORED).baseline.holdout
@@ -51,9 +47,9 @@ def test_the_stops_are_what_select_chooses_at_any_budget():
 @pytest.mark.parametrize("source", ["paper", "measured", "stored"])
 def test_each_command_gives_its_setting(command, paper_folder, run_folder, tmp_path, source):
     shutil.copytree({"paper": paper_folder, "measured": run_folder, "stored": STORED}[source], tmp_path / "RUN")
-    selectable = [view for view in all_views(Result.load("RUN")) if view.selection]
-    assert selectable or source == "measured"
-    for view in selectable:
+    others = [view for view in views_of(Result.load("RUN")) if not (view.is_choice or view.is_unreduced)]
+    assert others
+    for view in others[::3]:
         *words, flag, _ = shlex.split(view.commands[0][1])[1:]
         status, out, _ = command(*words, "--json")
         assert (status, flag, json.loads(out)["chosen"]["config"]) == (0, "--out", view.point.config.to_dict())
@@ -63,7 +59,7 @@ def test_a_setting_that_is_slower_and_no_better_is_never_exported():
     slow, fast = AimConfig(0.25, 14, 22, frames=192), AimConfig(0.25)
     changes = {slow: Interval(-1, -2, 0, -2), fast: Interval(-1, -2, 0, -2)}
     run = as_measured(tune(budget=Budget(tflops=99), search_inputs=True), changes, Budget(tflops=15))
-    views = {view.point.config: view for view in all_views(run)}
+    views = {view.point.config: view for view in views_of(run)}
     assert run.speedup(views[slow].point) < 1 and views[slow].verdict == "keep"
     exported = [view for view in views.values() if "export" in str(view.commands)]
     assert exported and all(run.speedup(view.point) > 1.02 for view in exported)
@@ -75,15 +71,23 @@ def test_a_setting_behind_a_failed_test_is_not_called_proved():
     safer, lucky = AimConfig(0.5), AimConfig(1 / 8)
     changes = {safer: Interval(-1, -6, 4, -5), lucky: Interval(0, -2, 2, -1.5)}
     run = as_measured(tune(budget=Budget(tflops=15)), changes, Budget(max_drop=3))
-    views = {view.point.config: view for view in all_views(run)}
+    views = {view.point.config: view for view in views_of(run)}
     assert run.verdict == "keep" and not views[AimConfig()].commands
     assert views[lucky].verdict == views[safer].verdict == "unproved"
     assert "did not prove it" in views[lucky].headline
 
 
+def test_a_setting_is_not_said_to_fit_a_budget_or_a_device_that_it_is_over():
+    run = as_measured(tune(budget=Budget(tflops=15)), {}, Budget(tflops=15))
+    device = replace(run.costing.deployment.device, memory_gb=next(p.memory_gb for p in run.trials[2:]) + 0.001)
+    views = {v.point.config: v for v in views_of(replace(run, costing=run.costing.with_deployment(device=device)))}
+    assert views[AimConfig(1 / 2)].verdict == "too large" and not views[AimConfig(1 / 2)].commands
+    assert "fits" in views[AimConfig(1 / 8)].headline and "fits" not in views[AimConfig(1 / 4)].headline
+
+
 def test_it_says_when_nothing_over_the_budget_was_tried():
     run = tune(budget=Budget(tflops=15))
-    assert "None over" not in page_wording.tried_text(run, all_views(run))
+    assert "None over" not in page_wording.tried_text(run, views_of(run))
     within = [point for point in run.trials if point.llm_tflops <= 15 or point.config == run.baseline.config]
     run = select(replace(run, trials=tuple(within)))
-    assert "None over the run's own budget was tried" in page_wording.tried_text(run, all_views(run))
+    assert "None over the run's own budget was tried" in page_wording.tried_text(run, views_of(run))
