@@ -15,7 +15,7 @@ from aim_tune.report.budgets import axes_of, stops_along
 from aim_tune.report.chart import MARKS, chart_of
 from aim_tune.report.pictures import PATCH_SHADES, PRUNED_SHADE, THUMBNAIL_PIXELS, Album, Photo, Strip, strips_of
 from aim_tune.report.verdict import speed_text
-from aim_tune.report.views import View, limits_text, shown_score, views_of
+from aim_tune.report.views import View, shown_score, views_of
 from aim_tune.results.holdout import Holdout, Stored
 from aim_tune.results.result import ChangedAnswer, Result, baseline_name
 from aim_tune.results.verdict import fastest_unproved
@@ -46,7 +46,6 @@ def page_html(run: Result, pictured: Holdout | None, held_out: Stored | None = N
     )
     environment.filters |= {"without_folders": wording.without_folders, "number": wording.number}
     environment.globals |= {"wording": wording, "words": page_wording, "speed_text": speed_text}
-    environment.globals["limits_text"] = limits_text
     return environment.get_template("page.html").render(
         run=run,
         views=views,

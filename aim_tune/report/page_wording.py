@@ -24,6 +24,7 @@ MEASURES = {
     "agreement": "Agreement is how closely the answers match the unreduced model's, from 0 to 100. "
     "It does not show that they are right.",
 }
+_HELD_OUT = "held-out items (questions that the search never saw)"
 _STAGES = {
     Stage.PIXELS: "The model is shown another image size or number of video frames. Less input gives fewer tokens.",
     Stage.ENCODER: "The vision encoder cuts a picture into small squares, called patches, and turns them into tokens. "
@@ -143,7 +144,7 @@ def _quality(view: View) -> Figure:
     title = f"{name}, {basis_of(run, point)}"
     if score is None or whole is None:
         return Figure(name, "Not measured", "No answer of this setting could be scored.")
-    held_out = f"{point.holdout.items} held-out items (questions that the search never saw)" if point.holdout else ""
+    held_out = f"{point.holdout.items} {_HELD_OUT}" if point.holdout else ""
     if view.is_unreduced:
         return Figure(title, f"{score:.1f}", f"Out of 100, on {held_out}." if held_out else "Out of 100.")
     scores = f"{score:.1f} against {whole:.1f} unreduced"
@@ -152,7 +153,7 @@ def _quality(view: View) -> Figure:
         return Figure(title, f"{change.value:+.1f} points", f"{scores}, on {held_out}. {interval}")
     if run.evidence == "published":
         return Figure(title, f"{score - whole:+.1f} points", f"{scores}. The paper gives no interval.")
-    doubt = "This is the search's guess. It was not measured on held-out items, so it has no interval."
+    doubt = f"This is the search's guess, with no interval. It was not measured on {_HELD_OUT}."
     return Figure(title, f"about {score - whole:+.0f} points", f"{scores}. {doubt}")
 
 
@@ -178,17 +179,33 @@ def notes(view: View) -> list[str]:
     return [plain(note) for note in wording.notes(run)]
 
 
+def limits_text(run: Result) -> str:
+    """The budget without the device and server that it is for."""
+    return wording.budget_text(run).partition(";")[0]
+
+
+def budget_explained(run: Result) -> str:
+    deployment, limits = run.costing.deployment, limits_text(run)
+    at_a_time = "one request" if deployment.batch_size == 1 else f"{deployment.batch_size} requests"
+    text = f"{limits}, on {deployment.device.name}, served by {deployment.target}, {at_a_time} at a time."
+    if "prefill" in limits:
+        text += " LLM prefill is the language model reading the prompt."
+    if "TFLOPs" in limits:
+        text += " TFLOPs count its arithmetic."
+    return plain(text)
+
+
 def tried_text(run: Result, views: Sequence[View]) -> str:
     """How far the slider's answers can be trusted."""
     reduced = [view for view in views if not view.is_unreduced]
     source = "the paper measured" if run.evidence == "published" else "this run tried"
     text = (
         "The slider's budget takes the place of the run's own limits. "
-        f"It chooses only among the unreduced model and the settings that {source}, which number {len(reduced)}."
+        f"It chooses only among the unreduced model and the settings that {source} ({len(reduced)})."
     )
     above = sum(not view.fits for view in reduced)
     if above:
-        return f"{text} {above} of them {'is' if above == 1 else 'are'} over the run's own budget."
+        return f"{text} Of those, {above} {'is' if above == 1 else 'are'} over the run's own budget."
     if not all(view.fits for view in views):
         return f"{text} None over the run's own budget was tried: search again before you settle on a larger one."
     return text

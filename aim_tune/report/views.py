@@ -106,11 +106,6 @@ def _verdict(run: Result, fits: bool, counts_as_proved: bool) -> tuple[str, str]
     return run.verdict, verdict_text(run) if fits else verdict_text(run).replace('" fits and is ', '" is ')
 
 
-def limits_text(run: Result) -> str:
-    """The budget without the device and server that it is for."""
-    return wording.budget_text(run).partition(";")[0]
-
-
 def shown_score(run: Result, point: Point) -> float | None:
     """As measured on the holdout if it was, and otherwise as estimated or published."""
     score: float | None = getattr(point.holdout if run.change(point) else point.estimate, run.measure)

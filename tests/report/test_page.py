@@ -26,18 +26,32 @@ def browser():
         yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
 
 
+@pytest.fixture(scope="module")
+def tab(browser):
+    page = browser.new_page(offline=True, permissions=["clipboard-read", "clipboard-write"])
+    page.troubles = []
+    page.on("pageerror", page.troubles.append)
+    page.on("console", lambda message: message.type != "error" or page.troubles.append(message))
+    page.on("request", lambda request: request.is_navigation_request() or page.troubles.append(request.url))
+    return page
+
+
 @pytest.fixture
-def show(browser):
-    """Opens a file, and fails the test if the page reports an error or asks for anything else."""
-    context, troubles = browser.new_context(offline=True, permissions=["clipboard-read", "clipboard-write"]), []
-    page = context.new_page()
-    page.set_default_timeout(20_000)
-    page.on("pageerror", troubles.append)
-    page.on("console", lambda message: message.type != "error" or troubles.append(message))
-    page.on("request", lambda request: request.is_navigation_request() or troubles.append(request.url))
-    yield lambda path: page.goto(path.as_uri()) and page
-    assert not troubles
-    context.close()
+def show(tab):
+    """Opens a file unless it is open, and fails the test if the page reports an error or asks for anything else."""
+
+    def open_file(path):
+        tab.set_viewport_size({"width": 1000, "height": 600})
+        tab.emulate_media(color_scheme="light")
+        if tab.url != path.as_uri():
+            tab.goto(path.as_uri())
+        if tab.is_visible("#back"):
+            tab.click("#back")
+        return tab
+
+    tab.troubles.clear()
+    yield open_file
+    assert not tab.troubles
 
 
 def shown(page, selector):
@@ -119,6 +133,12 @@ def test_the_pictures_show_each_step_with_its_counts(show, run_folder):
     middles = np.asarray(drawn.convert("RGB").resize((3 * columns, 3 * rows), Image.Resampling.BOX))[1::3, 1::3]
     is_grey = (np.abs(middles - 128.0) < 7).all(axis=2)
     assert gone.any() and not gone.all() and (is_grey == gone).all()
+
+    overlays = "(images) => images.map((image) => image.getAttribute('href'))"
+    own = page.locator(".prune .overlay:visible").evaluate_all(overlays)
+    page.locator("#settings tr:not(.current)", has_text="ranker").first.locator("button").dispatch_event("click")
+    other = page.locator(".prune .overlay:visible").evaluate_all(overlays)
+    assert other and other != own[: len(other)]
 
 
 def test_a_run_of_the_first_release_gives_a_page(command, show, tmp_path):
