@@ -18,7 +18,9 @@ from aim_tune.evaluate.subject import Subject
 from aim_tune.evaluate.trace_encoder import trace_patches
 from aim_tune.model_files import read_model
 from aim_tune.reduce.patches import merge_patches
+from aim_tune.results.holdout import Holdout
 from aim_tune.runtime.encoder import packed, tiled
+from aim_tune.search.maps import with_maps
 from analytic.geometry import Visual
 from tests.checkpoints import asking, noise_png
 from tests.tiny import FAMILIES, LAYERS
@@ -131,3 +133,14 @@ def test_no_layer_runs_once_pruning_is_over(evaluator_of, config, layers_run):
     survivor, last_layer = np.array(traced.survivor), np.array(traced.last_layer)
     alive = [len(set(survivor[last_layer >= layer])) for layer in range(1, LAYERS + 1)]
     assert len(ran) == layers_run and alive == config.tokens_per_layer(8, LAYERS)
+
+
+def test_each_confirmed_setting_gets_maps_of_its_own(checkpoint):
+    items = tuple(asking(probe_image(noise_png(seed), ""), "What?", row=seed) for seed in range(4))
+    measurements = Subject.of(
+        read_model(str(checkpoint("llava"))), Slice(items, ""), AimConfig(), "float32"
+    ).measurements()
+    confirmed = dict.fromkeys([AimConfig(), AimConfig(0.25), AimConfig(0.5), AimConfig(0.75)], ())
+    maps = with_maps(Holdout(items, (), confirmed), range(4), measurements, AimConfig(0.5)).maps
+    merged = {config.ratio: [len(np.unique(each.survivor)) for (each,) in own.values()] for config, own in maps.items()}
+    assert merged == {0.5: [8, 8, 8], 0.25: [4, 4], 0.75: [12, 12]}

@@ -85,7 +85,7 @@ def test_the_budget_and_the_chart_change_the_whole_page(command, show, paper_fol
     assert shown_config(page) == AimConfig(0.25, 7, 8) and "export" not in page.inner_text("#take")
 
     page.check("[value=ttft_ms]")
-    assert "First token, ms (predicted)" in page.text_content("#chart .xtitle")
+    assert "Time to first token, ms (predicted)" in page.text_content("#chart .xtitle")
     star = page.locator("#chart .scatterlayer .trace").nth(-2).locator(".point").last
     star.hover(force=True)
     assert "58.2 (published)" in page.text_content("#chart .hovertext")
@@ -134,12 +134,6 @@ def test_the_pictures_show_each_step_with_its_counts(show, run_folder):
     is_grey = (np.abs(middles - 128.0) < 7).all(axis=2)
     assert gone.any() and not gone.all() and (is_grey == gone).all()
 
-    overlays = "(images) => images.map((image) => image.getAttribute('href'))"
-    own = page.locator(".prune .overlay:visible").evaluate_all(overlays)
-    page.locator("#settings tr:not(.current)", has_text="ranker").first.locator("button").dispatch_event("click")
-    other = page.locator(".prune .overlay:visible").evaluate_all(overlays)
-    assert other and other != own[: len(other)]
-
 
 def test_a_run_of_the_first_release_gives_a_page(command, show, tmp_path):
     assert command("report", STORED, "--out", "old.html")[0] == 0
@@ -158,8 +152,3 @@ def test_it_can_be_written_without_images(command, run_folder, tmp_path):
         text = path.read_text()
         assert "<image" not in text.partition("<script")[0] and "none of your images" in text
         assert '<bdi class="tag">&lt;s&gt;</bdi>' in text
-
-
-def test_every_confirmed_setting_has_its_own_pictures(run_folder):
-    run, maps = Result.load(run_folder), load_holdout(run_folder).maps
-    assert set(maps) == {point.config for point in run.trials if point.holdout} - {run.baseline.config}
