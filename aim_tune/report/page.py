@@ -9,7 +9,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from aim_tune.data import Item
+from aim_tune.data import Item, Media
 from aim_tune.report import page_wording, wording
 from aim_tune.report.budgets import axes_of, stops_along
 from aim_tune.report.chart import MARKS, chart_of
@@ -102,14 +102,14 @@ def _changed_answers(
     """For each view, from the largest loss. The first views get their thumbnails first."""
     categories = {row["id"]: row["category"] for row in held_out["items"]} if held_out else {}
     items = {(i.id, i.question, tuple(each.name for each in i.media)): i for i in pictured.items} if pictured else {}
-    thumbnails = {}
+    thumbnails: dict[Media, Photo] = {}
 
     def shown(answer: ChangedAnswer) -> ShownAnswer:
         item = items.get((answer.id, answer.question, answer.media))
-        if item is None:
+        if item is None or not item.media:
             return ShownAnswer(answer, categories.get(answer.id, ""), None)
-        media = next(iter(item.media), None)
-        if media and media not in thumbnails and len(thumbnails) < MOST_THUMBNAILS:
+        media = item.media[0]
+        if media not in thumbnails and len(thumbnails) < MOST_THUMBNAILS:
             thumbnails[media] = album.photo(media, media.frame_count // 2, THUMBNAIL_PIXELS)
         return ShownAnswer(answer, item.category, thumbnails.get(media))
 

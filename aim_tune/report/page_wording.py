@@ -33,13 +33,13 @@ _STAGES = {
     Stage.LAYERS: "The language model is a stack of layers. Pruning drops tokens on their way through it.",
 }
 _METHODS = {
-    "(Ward)": "Ward's method joins the groups of tokens that differ least.",
-    "(weighted)": "Weighted means that every original token counts equally in the average.",
-    "(pagerank ranker)": "The pagerank ranker keeps those that draw most attention from the whole prompt.",
-    "(question ranker)": "The question ranker keeps those that draw most attention from the question.",
-    "(last-token ranker)": "The last-token ranker keeps those that draw most attention from the prompt's end.",
-    "(random ranker)": "The random ranker keeps them by chance.",
-    "(custom ranker)": "A function of your own decides which to keep.",
+    "Ward": "Ward's method joins the groups of tokens that differ least.",
+    "weighted": "Weighted means that every original token counts equally in the average.",
+    "pagerank ranker": "The pagerank ranker keeps those that draw most attention from the whole prompt.",
+    "question ranker": "The question ranker keeps those that draw most attention from the question.",
+    "last-token ranker": "The last-token ranker keeps those that draw most attention from the prompt's end.",
+    "random ranker": "The random ranker keeps them by chance.",
+    "custom ranker": "A function of your own decides which to keep.",
 }
 
 

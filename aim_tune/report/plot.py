@@ -45,7 +45,8 @@ def draw_fronts(runs: Sequence[Result], axis: str | None = None, others: Sequenc
 
     plot_inches, key_inches = 5.4 + 0.3 * (len(runs) - 1), 0.1 + _KEY_LINE_INCHES * len(key)
     figure = Figure(figsize=(9, plot_inches + key_inches), dpi=150, layout="constrained")
-    above, below = figure.subfigures(2, height_ratios=(plot_inches, key_inches))
+    rows = figure.add_gridspec(2, height_ratios=(plot_inches, key_inches))
+    above, below = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
     below.text(0.06, 1, "\n".join(key), va="top", fontsize=8.5, linespacing=1.4, parse_math=False)
     axes = above.add_subplot()
     names = _names(runs)
