@@ -21,8 +21,10 @@ from aim_tune.runtime.patch import apply
 from analytic.families.family import Numbers
 from analytic.geometry import Visual, shrunk, token_grids
 from analytic.shapes import ModelShape
-from analytic.tiling import AnyRes, NativeResolution
+from analytic.tiling import AnyRes, CroppedImage, NativeResolution, SplitImage, WholeImage
 from analytic.tiling.square import Grid, tile_grid
+
+_Traced = WholeImage | SplitImage | CroppedImage | AnyRes | NativeResolution
 
 
 class SeenEnough(Exception):
@@ -30,7 +32,12 @@ class SeenEnough(Exception):
 
 
 def trace_patches(evaluator: Evaluator, item: Item, visual: Visual, config: AimConfig) -> list[dict[str, Any]]:
-    """For each of the item's `token_grids`, the fields of `TokenMap` that tell of patches."""
+    """For each of the item's `token_grids`, the fields of `TokenMap` that tell of patches.
+
+    There are none for a tiling whose order of patches is not known here.
+    """
+    if not isinstance(evaluator.prompts.shape.preprocessing, _Traced):
+        return []
     survivor, kept = _patch_survivors(evaluator, item, config)
     found = []
     for grid in _patch_grids(evaluator.prompts.shape, visual, config.image_size):
@@ -73,7 +80,7 @@ def _patch_survivors(evaluator: Evaluator, item: Item, config: AimConfig) -> tup
 def _patch_grids(shape: ModelShape, visual: Visual, image_size: int | None) -> list[Grid]:
     """As `token_grids`, with each patch's place among those that the encoder gets."""
     tiling = shape.preprocessing
-    assert tiling is not None
+    assert isinstance(tiling, _Traced)
     if isinstance(tiling, NativeResolution):  # the patches of one token stand together
         patches = tiling.patches_per_token
         return [

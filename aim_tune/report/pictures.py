@@ -111,7 +111,7 @@ def _panels(tokens: TokenMap, config: AimConfig, shown_layers: Sequence[int]) ->
 
 def _encoder_panel(tokens: TokenMap, config: AimConfig, tiles: Sequence[tuple[str, str]]) -> Panel:
     if tokens.patches is None:
-        return Panel("input", "Encoder", "Not recorded in this run", scale=0)
+        return Panel("input", "Encoder", "Its patches were not recorded", scale=0)
     counts = f"{tokens.patches:,} patches become {tokens.kept_patches:,}"
     if tokens.patch_group_size is None:
         return Panel("downscale", "Encoder", counts, scale=math.sqrt(config.encoder_ratio))

@@ -88,6 +88,10 @@ def test_a_spot_in_the_picture_changes_the_patch_that_is_drawn_over_it(evaluator
     evaluator, spot, seen = evaluator_of(family), (66, 6), []
     config = AimConfig(frames=4 if kind == "video" else None, encoder_ratio=0.5)
 
+    if evaluator.prompts.shape.preprocessing.kind not in ("whole", "split", "cropped", "anyres", "native"):
+        assert all(each.patches is None for each in trace.trace_tokens(evaluator, item_of(kind), config))
+        return
+
     def watched(hidden, lengths, keeps):
         seen.append(hidden)
         merged = merge_patches(hidden, lengths, keeps)
@@ -105,6 +109,7 @@ def test_a_spot_in_the_picture_changes_the_patch_that_is_drawn_over_it(evaluator
     monkeypatch.undo()
     cropped = trace.trace_tokens(evaluator, item, replace(config, encoder_ratio=1))[0].cropped
     x = (spot[0] - (WIDTH - HEIGHT) / 2) / HEIGHT if cropped else spot[0] / WIDTH
+    assert found
     for each in found:
         sizes = np.array(each["patch_group_size"])
         row, column = np.argwhere(sizes == 1).mean(axis=0) + 0.5

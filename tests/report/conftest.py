@@ -28,7 +28,7 @@ def run_folder(checkpoint, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AIM_TUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
         folder = tmp_path_factory.mktemp("run")
-        harsh = {"ratio": 0.5, "l1": 2, "l2": 4}  # so that answers change, and tokens go early
+        harsh = {"ratio": 0.5, "l1": 2, "l2": 4, "ranker": "pagerank"}  # so that answers change, and tokens go early
         others = {"encoder_ratio": 0.5, "encoder_method": "merge", "price_per_hour": 2.0, "dtype": "float32"}
         tune(checkpoint("idefics3"), data, budget=Budget(fraction=0.8), **harsh, **others, trials=8, out=folder)
     return folder

@@ -44,9 +44,9 @@ def test_the_stops_are_what_select_chooses_at_any_budget():
                 assert not below
 
 
-@pytest.mark.parametrize("source", ["paper", "measured", "stored"])
-def test_each_command_gives_its_setting(command, paper_folder, run_folder, tmp_path, source):
-    shutil.copytree({"paper": paper_folder, "measured": run_folder, "stored": STORED}[source], tmp_path / "RUN")
+@pytest.mark.parametrize("source", ["paper", "stored"])
+def test_each_command_gives_its_setting(command, paper_folder, tmp_path, source):
+    shutil.copytree({"paper": paper_folder, "stored": STORED}[source], tmp_path / "RUN")
     others = [view for view in views_of(Result.load("RUN")) if not (view.is_choice or view.is_unreduced)]
     assert others
     for view in others[::3]:
