@@ -22,7 +22,7 @@ from aim_tune import AimConfig, Budget, Result, evaluate_setting, select, tune
 from aim_tune.data import demo_slice, media_bytes, read_slice
 from aim_tune.export.write import export_run
 from aim_tune.report.plot import draw_fronts, render
-from aim_tune.report.run_files import page_and_plot
+from aim_tune.report.page import page_html
 from aim_tune.results.holdout import load_holdout
 from analytic.cost import Deployment, cost_of
 from analytic.devices import find_device, known_devices
@@ -49,7 +49,7 @@ def save_model(folder: str) -> None:
 def save_slice(items: int) -> None:
     rows = []
     for item in demo_slice("image", seed=7, limit=items).items:
-        Path(name := f"{item.media[0].digest}.png").write_bytes(media_bytes(item.media[0])[0])
+        Path(name := f"{item.media[0].digest}.jpg").write_bytes(media_bytes(item.media[0])[0])
         rows.append(json.dumps({"image": name, "question": item.question, "answer": item.answers[0]}))
     Path(f"{items}.jsonl").write_text("\n".join(rows))
 
@@ -79,7 +79,7 @@ def run_rows(items: int, trials: int) -> None:
     row(f"search, {size}", words, lambda: tune("model", f"{items}.jsonl", budget=budget, trials=trials, out=f"{run}-"))
     row("select on it", f"select {run} --device l4", lambda: select(Result.load(run), device="l4"))
     row("plot", f"plot {run}", lambda: render(draw_fronts([Result.load(run)])))
-    row("report", f"report {run}", lambda: page_and_plot(Result.load(run), load_holdout(run)))
+    row("report", f"report {run}", lambda: page_html(Result.load(run), load_holdout(run)))
     row("export", f"export {run}", lambda: export_run(run))
 
 
@@ -94,7 +94,7 @@ def main() -> None:
         for items in (100, 1000):
             save_slice(items)
             slice_rows(items)
-        for items, trials in ((100, 48), (1000, 48)):
+        for items, trials in ((100, 32), (1000, 32)):
             run_rows(items, trials)
 
 

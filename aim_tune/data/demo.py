@@ -22,7 +22,7 @@ from aim_tune.data.scoring.options import LETTERS
 from aim_tune.data.video import encode_video, probe_video
 
 _SIDE = 512
-_DEFAULT_ITEMS = {"image": 160, "video": 40}
+_DEFAULT_ITEMS = {"image": 220, "video": 40}
 _PRINT_PIXELS = (22, 40)
 _CLIP_FRAMES, _CLIP_FPS = 16, 4
 
@@ -65,7 +65,7 @@ class _Question:
 
 
 def demo_slice(kind: Kind, seed: int = 0, limit: int | None = None) -> Slice:
-    """`limit` items, or those of 64 pictures or 20 clips. A smaller slice is the start of a larger one."""
+    """`limit` items, or those of 88 pictures or 20 clips. A smaller slice is the start of a larger one."""
     items = tuple(islice(_items(kind, seed), limit or _DEFAULT_ITEMS[kind]))
     note = "This is the built-in demo slice, drawn by code. Pass --data to tune for your own task."
     return Slice(items, f"demo {kind}s", (note, describe_metrics(items)), is_demo=True)

@@ -53,7 +53,7 @@ def compare(
         change = float(after[place] - before[place]) if item.answers else None
         first, then = (after_reasoning(answer.text) for answer in answers)
         media = tuple(each.name for each in item.media)
-        return ChangedAnswer(item.id, media, item.question, item.answers, first, then, change)
+        return ChangedAnswer(item.id, media, item.question, item.answers, first, then, change, item.category)
 
     agreement_change = None
     if compared.any():

@@ -32,7 +32,7 @@ class ShownAnswer:
 
 
 def page_html(run: Result, pictured: Holdout | None, held_out: Stored | None = None) -> str:
-    """Without `pictured` the page holds none of the user's images. `held_out` gives the answers their categories."""
+    """Without `pictured` the page holds none of the user's images. `held_out` has the categories of an older run."""
     stops = {axis: stops_along(run, axis) for axis in axes_of(run)}
     views, album = views_of(run), Album()
     by_config = {view.point.config: view for view in views}
@@ -107,7 +107,7 @@ def _changed_answers(
     def shown(answer: ChangedAnswer) -> ShownAnswer:
         item = items.get((answer.id, answer.question, answer.media))
         if item is None or not item.media:
-            return ShownAnswer(answer, categories.get(answer.id, ""), None)
+            return ShownAnswer(answer, answer.category or categories.get(answer.id, ""), None)
         media = item.media[0]
         if media not in thumbnails and len(thumbnails) < MOST_THUMBNAILS:
             thumbnails[media] = album.photo(media, media.frame_count // 2, THUMBNAIL_PIXELS)

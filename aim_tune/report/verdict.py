@@ -19,17 +19,18 @@ def verdict_text(run: Result) -> str:
         scores = f"the paper measured {chosen.accuracy:.1f} on {run.data} against {run.baseline.accuracy:.1f}"
         if run.verdict == "use":
             return f'Use "{name}": it is {gain}, and {scores}.'
-        return f'"{name}" fits and is {gain}, but it loses more than {limit} points: {scores}.'
+        return f'"{name}" is {gain}, but it loses more than {limit} points: {scores}.'
     change = run.change(chosen)
     if change is None:
-        return f'"{name}" fits and is {gain}, but it is unproved: it was not run on the held-out items.'
+        why = "none of its held-out answers could be compared" if chosen.holdout else "it was not run on the held-out items"
+        return f'"{name}" is {gain}, but it is unproved: {why}.'
     if run.verdict == "use":
         most = f"at most {change.worst_drop:.1f} points" if change.worst_drop > 0 else "no points"
         return f'Use "{name}": it is {gain}, and is proved to lose {most} of {run.measure}.'
     if looks_safe(run, chosen):
         return f'"{name}" is {gain} and looks safe, but {_unproved(run, chosen)}.'
     return (
-        f'"{name}" fits and is {gain}, but it lost {-change.value:.1f} points of {run.measure} on the held-out items, '
+        f'"{name}" is {gain}, but it lost {-change.value:.1f} points of {run.measure} on the held-out items, '
         "so use it only if you can accept that."
     )
 

@@ -84,13 +84,13 @@ def views_of(run: Result) -> list[View]:
         budget = run.budget if fits else Budget(max_drop=run.budget.max_drop)
         chosen = replace(point, basis="holdout") if run.change(point) else point
         shown = replace(run, chosen=chosen, budget=budget, nothing_fits=None)
-        return View(number, shown, False, fits, *_verdict(shown, fits, point in proved))
+        return View(number, shown, False, fits, *_verdict(shown, point in proved))
 
     ordered = sorted(run.trials, key=lambda point: (getattr(point, run.axis), point.loss))
     return [view(number, point) for number, point in enumerate(ordered)]
 
 
-def _verdict(run: Result, fits: bool, counts_as_proved: bool) -> tuple[str, str]:
+def _verdict(run: Result, counts_as_proved: bool) -> tuple[str, str]:
     """For a setting that is not the run's own choice."""
     point, device = run.chosen, run.costing.deployment.device
     name, gain = setting_name(run, point), gain_text(run, point)
@@ -103,7 +103,7 @@ def _verdict(run: Result, fits: bool, counts_as_proved: bool) -> tuple[str, str]
         return "keep", f'Keep the unreduced model: "{name}" is no better, and is {gain}.'
     if run.verdict == "use" and not counts_as_proved:
         return "unproved", f'"{name}" is {gain} and looks safe, but the run\'s tests did not prove it.'
-    return run.verdict, verdict_text(run) if fits else verdict_text(run).replace('" fits and is ', '" is ')
+    return run.verdict, verdict_text(run)
 
 
 def shown_score(run: Result, point: Point) -> float | None:

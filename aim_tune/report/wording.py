@@ -88,17 +88,6 @@ def quality_text(run: Result) -> str:
     return f"{text}. Unreduced is {baseline_name(run.baseline.config)}"
 
 
-def details(run: Result, point: Point) -> str:
-    """All about one of the run's trials, a line for each fact."""
-    lines = [setting_name(run, point) + (f" ({point.label})" if point.label else "")]
-    seen = f", {point.search.items} items" if point.search else ""
-    lines.append(f"{run.measure} {getattr(point, run.measure):.1f} ({_BASES[point.basis]}{seen})")
-    if point.holdout and (change := run.change(point)):
-        lines.append(f"{getattr(point.holdout, run.measure):.1f} {_BASES['holdout']}: {interval_text(change)}")
-    lines += [f"{name} {getattr(point, key):.4g} {unit} (predicted)" for key, (name, unit) in COSTS.items()]
-    return "\n".join(lines)
-
-
 def savings(run: Result) -> list[tuple[str, str, str, str]]:
     """Predicted: each figure's name, unreduced, chosen, and how the choice compares."""
     costs = {

@@ -56,6 +56,7 @@ class ChangedAnswer:
     unreduced: str
     reduced: str
     score_change: float | None
+    category: str = ""
 
 
 @dataclass(frozen=True)

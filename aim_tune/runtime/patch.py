@@ -91,7 +91,7 @@ def _generate(model: Any, generate: Callable[..., Any], kwargs: dict[str, Any]) 
 
     if media_in(kwargs):
         if option("use_cache") is False:
-            raise InputError("Without a cache every step would rank again, with the answer voting. Set use_cache=True.")
+            raise InputError("Without a cache the answer would change which tokens are kept. Set use_cache=True.")
         if option("prefill_chunk_size"):
             raise InputError("prefill_chunk_size splits frames and hides the question from the ranking. Leave it out.")
         if option("cache_implementation") not in (None, "dynamic", "hybrid"):
@@ -101,7 +101,7 @@ def _generate(model: Any, generate: Callable[..., Any], kwargs: dict[str, Any]) 
             )
         if any(option(name) for name in ("assistant_model", "prompt_lookup_num_tokens", "assistant_early_exit")):
             raise InputError(
-                "Assisted decoding adds guessed tokens to the prompt, where they would vote. Leave it out."
+                "Assisted decoding adds guesses to the prompt, which would change the tokens kept. Leave it out."
             )
     return generate(**kwargs)
 

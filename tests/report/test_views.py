@@ -82,7 +82,7 @@ def test_a_setting_is_not_said_to_fit_a_budget_or_a_device_that_it_is_over():
     device = replace(run.costing.deployment.device, memory_gb=next(p.memory_gb for p in run.trials[2:]) + 0.001)
     views = {v.point.config: v for v in views_of(replace(run, costing=run.costing.with_deployment(device=device)))}
     assert views[AimConfig(1 / 2)].verdict == "too large" and not views[AimConfig(1 / 2)].commands
-    assert "fits" in views[AimConfig(1 / 8)].headline and "fits" not in views[AimConfig(1 / 4)].headline
+    assert views[AimConfig(1 / 8)].fits and not views[AimConfig(1 / 4)].fits
 
 
 def test_it_says_when_nothing_over_the_budget_was_tried():

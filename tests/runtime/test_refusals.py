@@ -25,7 +25,7 @@ def inputs():
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        (dict(use_cache=False), "answer voting"),
+        (dict(use_cache=False), "Without a cache"),
         (dict(prefill_chunk_size=8), "splits frames"),
         (dict(cache_implementation="static"), "static cache"),
         (dict(cache_implementation="quantized"), "quantized cache"),
