@@ -1,4 +1,4 @@
-"""vLLM's own model class for a family, with merging between its vision encoder and its language model."""
+"""vLLM's own model class for a family, with the steps inside its vision encoder and before its language model."""
 
 from dataclasses import replace
 from importlib import import_module
@@ -11,15 +11,17 @@ from vllm.logger import init_logger
 
 from aim_tune.config import AimConfig
 from aim_tune.export.manifest import Manifest
+from aim_tune.export.plugin.encoder.patch import reduce_encoder
 from aim_tune.export.plugin.positions import KeptPositions
-from aim_tune.export.plugin.prompts import SIZE_FIELDS, MergingInfo, MergingProcessor, register_video_loader
+from aim_tune.export.plugin.prompts import SIZE_FIELDS, info_mixins, processor_mixins, register_video_loader
+from aim_tune.export.plugin.seams import TESTED_RELEASE, extended, installed_version, overrides
 from aim_tune.export.plugin.server import architecture, check_server
 from aim_tune.runtime.tokens import merge_prompt
 from analytic.families import FAMILIES, VLLM_FAMILIES
 from analytic.families.family import Encoded, Numbers, join_frames
 
 
-class MergingModel(torch.nn.Module):
+class TunedModel(torch.nn.Module):
     """Mixed into the family's model."""
 
     manifest: Manifest
@@ -28,8 +30,25 @@ class MergingModel(torch.nn.Module):
     def __init__(self, *, vllm_config: Any, prefix: str = "") -> None:
         check_server(self.manifest, vllm_config)
         super().__init__(vllm_config=vllm_config, prefix=prefix)
-        init_logger("vllm.aim").info_once("%s", str(self.manifest))
+        config, media = self.manifest.config, vllm_config.model_config.multimodal_config
+        # With no media allowed, vLLM builds no vision encoder.
+        if config.encoder_ratio < 1 and any(map(media.get_limit_per_prompt, SIZE_FIELDS)):
+            reduce_encoder(self, config.encoder_ratio, config.encoder_method)
 
+        logger, version = init_logger("vllm.aim"), installed_version()
+        logger.info_once("%s", str(self.manifest))
+        if not version.startswith(f"{TESTED_RELEASE}."):
+            untested = "This AIM export was tested on vLLM %s, and this is %s. Check it with `aim-tune verify`."
+            logger.warning_once(untested, TESTED_RELEASE, version)
+
+
+class MergingModel(torch.nn.Module):
+    """Mixed into the family's model, if the setting merges tokens."""
+
+    manifest: Manifest
+    config: Any
+
+    @overrides
     def embed_multimodal(self, **fields: Any) -> tuple[Tensor, ...]:
         """vLLM encodes one modality at a time. All its items are merged in one call."""
         stock: Any = super()
@@ -53,7 +72,7 @@ class MergingModel(torch.nn.Module):
         return merged.split([_merged_length(layout, config) for layout in layouts])
 
 
-def merging_model(manifest: Manifest) -> type:
+def tuned_model(manifest: Manifest) -> type:
     family = VLLM_FAMILIES[manifest.model_type]
     module, name = family.stock.split(".")
     stock = getattr(import_module(f"vllm.model_executor.models.{module}"), name)
@@ -61,27 +80,23 @@ def merging_model(manifest: Manifest) -> type:
 
     # Some families pick these classes by the model's config, so they are known only from an instance.
     def build_info(context: Any) -> Any:
-        info = _extended(factories.info(context), MergingInfo)(context)
-        info.manifest = manifest
+        own = type(factories.info(context))
+        info = extended(f"Aim{own.__name__}", own, info_mixins(manifest), manifest=manifest)(context)
         if family.video:
             register_video_loader(manifest, info)
         return info
 
     def build_processor(info: Any, dummy_inputs: Any) -> Any:
-        return _extended(factories.processor(info, dummy_inputs), MergingProcessor)(info, dummy_inputs)
+        own = type(factories.processor(info, dummy_inputs))
+        return extended(f"Aim{own.__name__}", own, processor_mixins(manifest))(info, dummy_inputs)
 
-    mixins = (MergingModel, KeptPositions) if FAMILIES[manifest.model_type].mrope else (MergingModel,)
-    return type(
-        architecture(manifest),
-        (*mixins, stock),
-        {"manifest": manifest, "_processor_factory": replace(factories, info=build_info, processor=build_processor)},
-    )
+    mixins: list[type] = [TunedModel]
+    if manifest.config.ratio < 1:
+        mixins += [MergingModel, KeptPositions] if FAMILIES[manifest.model_type].mrope else [MergingModel]
+    tuned_factories = replace(factories, info=build_info, processor=build_processor)
+    return extended(architecture(manifest), stock, mixins, manifest=manifest, _processor_factory=tuned_factories)
 
 
 def _merged_length(frames: Numbers, config: AimConfig) -> int:
     sizes = np.bincount(frames[frames >= 0]).tolist()
     return sum(config.merged_count(size) for size in sizes) + int(np.count_nonzero(frames < 0))
-
-
-def _extended(instance: Any, mixin: type) -> Any:
-    return type(f"Aim{type(instance).__name__}", (mixin, type(instance)), {})

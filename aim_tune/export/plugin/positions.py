@@ -17,6 +17,7 @@ from torch import Tensor
 from vllm.multimodal.inputs import PlaceholderRange
 
 from aim_tune.export.manifest import Manifest
+from aim_tune.export.plugin.seams import overrides
 from analytic.families.family import Encoded
 
 _BASE = 256  # bfloat16 holds whole numbers up to here, so a row or a column takes two digits
@@ -36,6 +37,7 @@ class KeptPositions(torch.nn.Module):
         offsets = torch.zeros(2, vllm_config.scheduler_config.max_num_batched_tokens, dtype=torch.long)
         self.register_buffer("cell_offsets", offsets, persistent=False)
 
+    @overrides
     def get_mrope_input_positions(self, input_tokens: list[int], mm_features: list[Any]) -> tuple[Tensor, int]:
         """Let the stock model number the unreduced prompt, and pick from that."""
         repeats, corners = np.ones(len(input_tokens), np.int64), np.arange(len(input_tokens))
@@ -65,6 +67,7 @@ class KeptPositions(torch.nn.Module):
             cells.append(np.stack(np.divmod(np.arange(item.tokens) % (rows * columns), columns), axis=1))
         return np.concatenate(np.divmod(np.concatenate(cells), _BASE), axis=1)
 
+    @overrides
     def embed_input_ids(
         self, input_ids: Tensor, multimodal_embeddings: Any = None, *, is_multimodal: Tensor | None = None
     ) -> Tensor:

@@ -12,7 +12,8 @@ from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoLoader
 from aim_tune.data import load_frames_at
 from aim_tune.data.video import probe_video
 from aim_tune.export.manifest import Manifest
-from aim_tune.inputs import sampled_frames, shrink
+from aim_tune.export.plugin.seams import overrides
+from aim_tune.inputs import VIDEO_FRAMES, sampled_frames, shrink
 from analytic.families import FAMILIES, VLLM_FAMILIES
 from analytic.families.family import Encoded
 from analytic.geometry import shrunk
@@ -21,22 +22,75 @@ from analytic.tiling.square import split_grid
 SIZE_FIELDS = {"image": ("image_grid_thw", "image_sizes"), "video": ("video_grid_thw",)}
 
 
-class MergingInfo:
-    """Mixed into the family's processing info."""
+def info_mixins(manifest: Manifest) -> list[type]:
+    """For the family's processing info, which says how large media are."""
+    family = FAMILIES[manifest.model_type]
+    mixins: list[type] = [MergedBudget]
+    if family.own_size:
+        mixins.append(CountedTiles)
+    elif manifest.config.image_size:
+        mixins.append(FittedMedia)
+    if VLLM_FAMILIES[manifest.model_type].video and not family.mrope:
+        mixins.append(TunedDummyVideo)
+    return mixins
 
+
+def processor_mixins(manifest: Manifest) -> list[type]:
+    """For the family's multimodal processor, which builds the prompt."""
+    mixins: list[type] = [StartToken]
+    if manifest.config.ratio < 1:
+        mixins.append(MergedPlaceholders)
+    if manifest.model_type.startswith("qwen3"):
+        mixins.append(MarkedFrames)
+    return mixins
+
+
+class FittedMedia:
     manifest: Manifest
-    ctx: Any
 
-    def parse_mm_data(self, mm_data: Any, **options: Any) -> Any:
-        items = super().parse_mm_data(mm_data, **options)  # type: ignore[misc]
-        if (image_size := self.manifest.config.image_size) and not FAMILIES[self.manifest.model_type].own_size:
+    @overrides
+    def parse_mm_data(self, mm_data: Any, *, validate: bool = True) -> Any:
+        """Only a request's media are validated. vLLM's own dummies are not, and they must keep their size.
+
+        They decide the longest clip that the server takes, and Qwen3-VL's stands for it with two huge frames.
+        """
+        items = super().parse_mm_data(mm_data, validate=validate)  # type: ignore[misc]
+        if validate and (image_size := self.manifest.config.image_size):
             for each in items.values():
                 each.data = [_fitted(media, image_size) for media in each.data]
         return items
 
-    def get_mm_max_tokens_per_item(self, *args: Any, **kwargs: Any) -> None:
-        """Have vLLM count placeholders. It budgets the encoder by them, and must profile as many images as fit."""
 
+class MergedBudget:
+    manifest: Manifest
+
+    @overrides
+    def get_mm_max_tokens_per_item(self, *args: Any, **kwargs: Any) -> dict[str, int] | None:
+        """vLLM budgets the encoder in placeholders, and must profile as many items as fit after merging.
+
+        Where a family gives no figures, vLLM counts the placeholders of its dummies, which are merged already.
+        """
+        stock = super().get_mm_max_tokens_per_item(*args, **kwargs)  # type: ignore[misc]
+        if stock is None:
+            return None
+        return {modality: self.manifest.config.merged_count(tokens) for modality, tokens in stock.items()}
+
+
+class TunedDummyVideo:
+    """For a family whose frames all have one size, so that their number alone decides a video's tokens."""
+
+    manifest: Manifest
+
+    @overrides
+    def get_num_frames_with_most_features(self, *args: Any, **kwargs: Any) -> int:
+        stock = super().get_num_frames_with_most_features(*args, **kwargs)  # type: ignore[misc]
+        return max(stock, self.manifest.config.frames or VIDEO_FRAMES)
+
+
+class CountedTiles:
+    ctx: Any
+
+    @overrides
     def _get_image_feature_grid_size(
         self, *, image_width: int, image_height: int, processor: Any, mm_kwargs: Any
     ) -> tuple[int, int, int]:
@@ -48,16 +102,18 @@ class MergingInfo:
         return (rows * columns + 1, rows, columns) if images.do_image_splitting and rows * columns > 1 else (0, 0, 0)
 
 
-class MergingProcessor:
-    """Mixed into the family's multimodal processor."""
-
-    info: Any
-
+class MarkedFrames:
     @staticmethod
+    @overrides
     def _expands_only_video_token(hf_processor: Any) -> bool:
         """Qwen3-VL's frames bring their own marks. vLLM's older transformers keeps a second pair around the video."""
         return False
 
+
+class StartToken:
+    info: Any
+
+    @overrides
     def _postprocess_prompt(self, prompt: list[int]) -> list[int]:
         """transformers begins a chat with the tokenizer's start token if the template has none. vLLM does not."""
         prompt, tokenizer = super()._postprocess_prompt(prompt), self.info.get_tokenizer()  # type: ignore[misc]
@@ -65,6 +121,11 @@ class MergingProcessor:
         is_missing = prompt[:1] != start and tokenizer.encode("", add_special_tokens=True) == start
         return start + prompt if is_missing else prompt
 
+
+class MergedPlaceholders:
+    info: Any
+
+    @overrides
     def _get_mm_prompt_updates(self, mm_items: Any, hf_processor_mm_kwargs: Any, out_mm_kwargs: Any) -> Any:
         def shortened(update: Any) -> Any:
             fields = out_mm_kwargs[update.modality][update.item_idx]

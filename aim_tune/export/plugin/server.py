@@ -34,18 +34,23 @@ def check_server(manifest: Manifest, server: Any) -> None:
             raise InputError(f"This export was measured with --{name.replace('_', '-')} '{json.dumps(value)}'. Add it.")
 
     allowed = {"device", *required.get("mm_processor_kwargs", ())}
-    mrope = FAMILIES[manifest.model_type].mrope
+    keeps_positions = FAMILIES[manifest.model_type].mrope and manifest.config.ratio < 1
+    in_encoder = manifest.config.encoder_ratio < 1
     conflicts = {
         "--mm-processor-kwargs of your own": {*(media.mm_processor_kwargs or ())} - allowed,
         "--video-pruning-rate, which is another method": media.is_multimodal_pruning_enabled(),
         "--enable-mm-embeds, whose inputs have no frames": media.enable_mm_embeds,
-        "cudagraph_mm_encoder, which skips merging": server.compilation_config.cudagraph_mm_encoder,
+        "cudagraph_mm_encoder, which skips the reduction": server.compilation_config.cudagraph_mm_encoder,
         "--enable-lora, which makes another model": server.lora_config is not None,
+        # The encoder step changes the blocks' inputs from Python, for a whole batch, and adds to their logits.
+        "compile_mm_encoder": in_encoder and server.compilation_config.compile_mm_encoder,
+        "--mm-encoder-tp-mode data": in_encoder and media.mm_encoder_tp_mode == "data",
+        "--mm-encoder-attn-dtype fp8": in_encoder and media.mm_encoder_attn_dtype == "fp8",
         # The survivors' rows and columns are known only to the model, in the process that embeds the whole step.
-        "--pipeline-parallel-size": mrope and parallel.pipeline_parallel_size > 1,
-        "micro-batching": mrope and parallel.use_ubatching,
-        "--speculative-config": mrope and server.speculative_config is not None,
-        "--enable-prompt-embeds": mrope and model.enable_prompt_embeds,
+        "--pipeline-parallel-size": keeps_positions and parallel.pipeline_parallel_size > 1,
+        "micro-batching": keeps_positions and parallel.use_ubatching,
+        "--speculative-config": keeps_positions and server.speculative_config is not None,
+        "--enable-prompt-embeds": keeps_positions and model.enable_prompt_embeds,
     }
     if found := [name for name, is_on in conflicts.items() if is_on]:
         raise InputError(f"This AIM export cannot run with {'; or '.join(found)}. Start vLLM without that.")
