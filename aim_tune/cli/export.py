@@ -32,8 +32,9 @@ def export(
     steps = {
         "Install, where the server runs": written.install,
         f"Serve ({SCRIPT} in the folder holds this)": written.serve,
-        "Check": ["aim-tune", "verify", str(run.resolve()), "--url", f"http://127.0.0.1:{port}"],
     }
+    if manifest.evidence == "measured":
+        steps["Check"] = ("aim-tune", "verify", str(run.resolve()), "--url", f"http://127.0.0.1:{port}")
     print(f"Wrote {written.folder}\n{manifest.config}: {manifest.quality_text}")
     for name, words in steps.items():
         if words:

@@ -28,7 +28,7 @@ def pack(job: ExportJob) -> Package:
     }
     files = bundle(_LOADERS) | {name: json.dumps(value, indent=2) + "\n" for name, value in settings.items()}
     # `transformers serve` reads the end-of-text tokens from the folder, and not from the model that it loads.
-    if (generation := job.model_folder / "generation_config.json").is_file():
+    if job.model_folder and (generation := job.model_folder / "generation_config.json").is_file():
         files[generation.name] = generation.read_text(encoding="utf-8")
     files["requirements.txt"] = "\n".join([*requirements(*_NEEDED), "transformers[serving]"]) + "\n"
     return Package(

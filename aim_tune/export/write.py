@@ -1,14 +1,14 @@
 """From a run folder to an export folder."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
 from aim_tune.data.media import content_digest
-from aim_tune.export import size_flags, transformers_folder, vllm_plugin
+from aim_tune.export import size_flags, transformers_folder, vllm_command
 from aim_tune.export.manifest import MANIFEST, Manifest
-from aim_tune.export.points import TARGETS, load_measured, point_for
+from aim_tune.export.points import TARGETS, load_chosen, point_for
 from aim_tune.export.target import ExportJob, Package
 from aim_tune.files import write_whole
 from aim_tune.model_files import tuned_model
@@ -18,7 +18,7 @@ from analytic.errors import InputError, one_of
 SCRIPT = "serve.sh"
 PACKERS: dict[str, Callable[[ExportJob], Package]] = {
     "transformers": transformers_folder.pack,
-    "vllm": vllm_plugin.pack,
+    "vllm": vllm_command.pack,
     "sglang": size_flags.pack_sglang,
     "llama.cpp": size_flags.pack_llama_cpp,
 }
@@ -42,12 +42,16 @@ def export_run(
 
     `model` is where the tuned model's folder is now, if it has moved.
     """
-    run = load_measured(Path(run_folder))
+    run = load_chosen(Path(run_folder))
     run_folder = folder_of(run_folder)
     target = one_of("target", target or run.costing.deployment.target, TARGETS)
     point = point_for(run, run_folder, target)
-    model_folder = _model_folder(run, run_folder, model)
-    manifest = _manifest(run, point, target, model_folder)
+    manifest, model_folder = _manifest(run, point, target), None
+    if run.evidence == "measured":
+        model_folder = _model_folder(run, run_folder, model)
+        manifest = _with_model(manifest, model_folder)
+    elif model is not None:
+        raise InputError(f"A published plan serves {run.model} from the Hub. Leave out `model`.")
     folder = Path(out or run_folder / f"{target}-{manifest.id}").resolve()
     package = PACKERS[target](ExportJob(run, run_folder, manifest, model_folder, folder))
 
@@ -59,6 +63,10 @@ def export_run(
     (folder / SCRIPT).chmod(0o755)
 
     notes = list(package.notes)
+    if manifest.published:
+        notes.append(f"Nothing was measured. To see the loss on your data, search with --model {run.model} and --data.")
+    elif not manifest.revision:
+        notes.append(f"The run did not record the commit of {run.model}, so the server takes its latest.")
     if point.config != run.chosen.config:
         notes.append(f"{target} cannot run the run's choice ({run.chosen.config}), so this is the best that it can.")
     if (bits := run.costing.deployment.weight_bits) < run.costing.shape.weight_bits:
@@ -79,10 +87,11 @@ def _model_folder(run: Result, run_folder: Path, moved_to: str | Path | None) ->
     return folder if any(folder.glob(_WEIGHTS[0])) else fetch(_WEIGHTS[1])
 
 
-def _manifest(run: Result, point: Point, target: str, model_folder: Path) -> Manifest:
-    weights = next((found for pattern in _WEIGHTS if (found := sorted(model_folder.glob(pattern)))), [])
-    settings = [path for pattern in _SETTINGS for path in sorted(model_folder.glob(pattern))]
-    quality = None
+def _manifest(run: Result, point: Point, target: str) -> Manifest:
+    """All that the run itself says."""
+    quality = published = None
+    if run.evidence == "published":
+        published = {"benchmark": run.data, "accuracy": point.accuracy, "baseline_accuracy": run.baseline.accuracy}
     if point.holdout and (change := run.change(point)):
         scores = {
             name: getattr(point.holdout, name) for name in ("items", "accuracy", "baseline_accuracy", "agreement")
@@ -93,15 +102,31 @@ def _manifest(run: Result, point: Point, target: str, model_folder: Path) -> Man
     costs = {name: getattr(point, name) for name in ("llm_tflops", "prefill_ms", "ttft_ms", "memory_gb")}
     return Manifest(
         target=target,
-        model=str(model_folder) if Path(run.model).is_absolute() else run.model,
-        revision=run.provenance["revision"],
+        model=run.model,
+        revision=run.provenance.get("revision"),
         model_type=run.costing.shape.model_type,
-        files={path.name: content_digest(path, sampled=True) for path in (*settings, *weights)},
+        files={},
         config=point.config,
         quality=quality,
         predicted={"device": deployment.device.name, "server": deployment.target, **costs},
-        dtype=run.provenance["dtype"],
-        versions=run.provenance["versions"] | {"exported_by": version("aim-tune")},
+        dtype=run.provenance.get("dtype"),
+        versions=run.provenance.get("versions", {}) | {"exported_by": version("aim-tune")},
+        evidence=run.evidence,
+        published=published,
+    )
+
+
+def _with_model(manifest: Manifest, folder: Path) -> Manifest:
+    """Add what only the model's files say."""
+    weights = next((found for pattern in _WEIGHTS if (found := sorted(folder.glob(pattern)))), [])
+    settings = [path for pattern in _SETTINGS for path in sorted(folder.glob(pattern))]
+    # A model that can think before it answers was tuned with that turned off.
+    can_think = any(b"enable_thinking" in path.read_bytes() for path in settings)
+    return replace(
+        manifest,
+        model=str(folder) if manifest.is_local else manifest.model,
+        files={path.name: content_digest(path, sampled=True) for path in (*settings, *weights)},
+        chat_template_kwargs={"enable_thinking": False} if can_think else {},
     )
 
 

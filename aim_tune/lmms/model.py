@@ -14,7 +14,7 @@ from tqdm import tqdm
 from aim_tune.config import AimConfig
 from aim_tune.data.video import probe_video
 from aim_tune.evaluate.loading import choose_dtype, end_tokens, load_model, load_processor
-from aim_tune.export.points import load_measured
+from aim_tune.export.points import load_chosen
 from aim_tune.inputs import prepare
 from aim_tune.model_files import ModelFiles, read_model, tuned_model
 from aim_tune.results.result import folder_of
@@ -111,6 +111,6 @@ def _model_and_config(
         return read_model(str(pretrained)), config.preprocessing if unreduced else config
     if run is None or pretrained is not None or setting:
         raise InputError("Give --model_args either run=FOLDER, or pretrained=MODEL with a setting such as ratio=0.25.")
-    result = load_measured(Path(str(run)))
-    files = tuned_model(result.model, result.provenance["revision"], folder_of(str(run)))
+    result = load_chosen(Path(str(run)))
+    files = tuned_model(result.model, result.provenance.get("revision"), folder_of(str(run)))
     return files, (result.baseline if unreduced else result.chosen).config

@@ -1,8 +1,10 @@
+import shutil
+from dataclasses import replace
 from functools import cache
 
 import pytest
 
-from aim_tune import Budget, tune
+from aim_tune import Budget, Result, tune
 from tests.checkpoints import save_slice
 
 
@@ -18,6 +20,21 @@ def run_of(tmp_path_factory):
             patch.setenv("AIM_TUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
             flags = dict(trials=1, dtype="float32" if kind else None) | flags
             tune(model, data, budget=Budget(fraction=fraction), out=folder, **flags)
+        return folder
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def run_choosing(run_of, tmp_path_factory):
+    """The folder of a run whose choice is replaced by `config`, which no search need find worthwhile."""
+
+    def run(model, config):
+        kind = "video" if config.frames else "image"
+        unreduced = run_of(model, kind, 1.0, ratio=1.0, frames=config.frames, image_size=config.image_size)
+        folder, result = shutil.copytree(unreduced, tmp_path_factory.mktemp("run") / "run"), Result.load(unreduced)
+        chosen = replace(result.baseline, config=config, holdout=None)
+        (folder / "result.json").write_text(replace(result, chosen=chosen).to_json())
         return folder
 
     return run

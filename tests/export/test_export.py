@@ -26,7 +26,7 @@ def test_the_manifest_holds_what_was_measured(merging, tmp_path, command):
     manifest = json.loads((tmp_path / "out" / "aim_manifest.json").read_text())
     assert code == 0
     assert manifest.items() <= shown.items()
-    assert (manifest["target"], manifest["config"]["ratio"], manifest["format_version"]) == ("vllm", 0.5, 1)
+    assert (manifest["target"], manifest["config"]["ratio"], manifest["format_version"]) == ("vllm", 0.5, 2)
     assert manifest["revision"] == run.provenance["revision"]
     assert manifest["quality"]["change"] == vars(run.chosen.holdout.agreement_change)
     assert manifest["versions"]["transformers"] == hf.__version__
@@ -48,7 +48,7 @@ def test_a_setting_that_prunes_is_refused_for_vllm_and_the_offer_works(run_of, c
     assert command(*offer[1:])[0] == 0
     config = export_run(offer[-1]).manifest.config
     assert config.l1 is None
-    assert f"merge-only setting is {config}." in errors
+    assert f"setting for vLLM is {config}." in errors
 
 
 def test_names_stay_text_in_the_script(run_of, tmp_path):
@@ -70,13 +70,11 @@ def test_only_the_same_export_is_written_over(merging, tmp_path, command):
 
 
 def test_what_no_server_could_run_is_refused(run_of, checkpoint, merging, tmp_path, command):
-    command("--budget-tflops", 15, "--out", tmp_path / "plan")
     cases = {
-        "published scores": [tmp_path / "plan"],
         "no finished run": [tmp_path],
         "--target must be one of": [merging, "--target", "tgi"],
         "can only limit frames and image size": [merging, "--target", "sglang"],
-        "this model is gemma3": [run_of(checkpoint("gemma3"), ratio=0.5, target="vllm")],
+        "this model is gemma3": [run_of(checkpoint("gemma3"), ratio=0.5), "--target", "vllm"],
         "takes none for smolvlm": [run_of(checkpoint("smolvlm"), "video", ratio=0.5, frames=2, target="vllm")],
     }
     for message, words in cases.items():
