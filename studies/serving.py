@@ -9,6 +9,7 @@ server gets the same image size, so that the gain is the setting's alone.
 
 import argparse
 import json
+import signal
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
@@ -100,7 +101,7 @@ def study(arguments: argparse.Namespace, scratch: Path) -> None:
 
     print(f"{manifest.config}; {arguments.server}, {subject.dtype}, {CONCURRENCY} at a time, {len(items)} receipts")
     answers, speeds, record = {}, {}, {}
-    for name, command in {"stock": stock, "export": [str(export.folder / SCRIPT)]}.items():
+    for name, command in {"export": [str(export.folder / SCRIPT)], "stock": stock}.items():
         log = arguments.out.resolve() / f"serving.{arguments.server}.{name}.log"
         with serving([*command, *flags], log, **variables) as url:
             answers[name], speeds[name] = measure(url, manifest.model_type, items)
@@ -121,5 +122,6 @@ def study(arguments: argparse.Namespace, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that being stopped also stops the server
     with TemporaryDirectory() as temporary:
         study(read_arguments(), Path(temporary))

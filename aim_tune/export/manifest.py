@@ -71,7 +71,8 @@ class Manifest:
 
     def __str__(self) -> str:
         model = f"{self.model} at {self.revision[:12]}" if self.revision else self.model
-        return f"Serving the {'published' if self.published else 'tuned'} setting: {self.config}; {model}; {self.quality_text}; {self.id}"
+        kind = "published" if self.published else "tuned"
+        return f"Serving the {kind} setting: {self.config}; {model}; {self.quality_text}; {self.id}"
 
     def check_model(self, source: str, revision: str | None) -> None:
         """Accept the Hub's commit that was tuned, or a folder with the same files, as far as those are known."""

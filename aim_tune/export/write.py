@@ -76,8 +76,14 @@ def export_run(
 
 def _model_folder(run: Result, run_folder: Path, moved_to: str | Path | None) -> Path:
     revision = run.provenance["revision"]
-    if folder := tuned_model(run.model, revision, run_folder, moved_to).folder:
-        return folder
+    files = tuned_model(run.model, revision, run_folder, moved_to)
+    if files.base:
+        raise InputError(
+            f"{run.model} is an adapter, and an export serves only a whole model. Merge it into {files.base.source} "
+            "with PEFT's merge_and_unload(), and tune the merged model. Or run this setting in your code, with apply()."
+        )
+    if files.folder:
+        return files.folder
     from huggingface_hub import snapshot_download
 
     def fetch(*patterns: str) -> Path:

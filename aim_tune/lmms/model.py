@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from aim_tune.config import AimConfig
 from aim_tune.data.video import probe_video
-from aim_tune.evaluate.loading import choose_dtype, end_tokens, load_model, load_processor
+from aim_tune.evaluate.loading import end_tokens, load_model, load_processor
 from aim_tune.export.points import load_chosen
 from aim_tune.inputs import prepare
 from aim_tune.model_files import ModelFiles, read_model, tuned_model
@@ -47,7 +47,7 @@ class AimChatModel(lmms):
             raise InputError("The aim model takes one request at a time, on the best device. Leave out those flags.")
         files, self.config = _model_and_config(run, pretrained, unreduced, setting)
         self.accelerator = Accelerator()
-        self.processor, self.model = load_processor(files), load_model(files, choose_dtype(dtype))
+        self.processor, self.model = load_processor(files), load_model(files, dtype)
         self.device = self.model.device
         logger.info("AIM setting: {}; {} at {}", self.config, files.source, files.revision)
 

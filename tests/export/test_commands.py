@@ -15,6 +15,7 @@ from aim_tune.export.manifest import Manifest, setting_id
 from aim_tune.export.plugin.seams import VllmChanged, extended, intercept_forward, looking_in_vllm, overrides
 from aim_tune.export.write import export_run
 from tests.checkpoints import noise_image, save_checkpoint
+from tests.evaluate.test_adapters import save_adapter
 
 STORED = Path(__file__).parents[1] / "stored"
 ONEVISION = "llava-hf/llava-onevision-qwen2-7b-ov-hf"
@@ -153,3 +154,11 @@ def test_the_plugin_stops_where_vllm_has_changed(monkeypatch):
         intercept_forward(Tested(), print, "x", "pixels")
     with pytest.raises(VllmChanged, match="Moved"), looking_in_vllm():
         from vllm import Moved  # noqa: F401
+
+
+def test_an_adapters_run_is_refused_with_a_way_out(run_of, checkpoint, tmp_path, command):
+    save_adapter(checkpoint("llava"), tmp_path / "adapter")
+    run = run_of(tmp_path / "adapter", ratio=0.5)
+    for target in ("transformers", "vllm"):
+        code, _, errors = command("export", run, "--target", target)
+        assert (code, f"Merge it into {checkpoint('llava')}" in errors) == (2, True), errors
