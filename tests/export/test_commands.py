@@ -10,10 +10,11 @@ from types import SimpleNamespace
 import pytest
 import transformers as hf
 
-from aim_tune import AimConfig, InputError, Result, prepare
+from aim_tune import AimConfig, InputError, Result
 from aim_tune.export.manifest import Manifest, setting_id
 from aim_tune.export.plugin.seams import VllmChanged, extended, intercept_forward, looking_in_vllm, overrides
 from aim_tune.export.write import export_run
+from aim_tune.inputs import chat as tuners_prompt
 from tests.checkpoints import noise_image, save_checkpoint
 from tests.evaluate.test_adapters import save_adapter
 
@@ -49,11 +50,11 @@ def test_every_server_thinks_as_little_as_the_tuner(run_choosing, tmp_path):
     template = model / "chat_template.jinja"
     template.write_text(template.read_text() + "{% if enable_thinking is not false %}<think>{% endif %}")
     run = run_choosing(model, AimConfig(image_size=40))
-    processor, chat = hf.AutoProcessor.from_pretrained(model), [{"role": "user", "content": "Why?"}]
-    tuned = processor.decode(prepare(processor, chat, AimConfig())["input_ids"][0])
+    processor = hf.AutoProcessor.from_pretrained(model)
+    asked = [{"role": "user", "content": [{"type": "text", "text": "Why?"}]}]
+    tuned = tuners_prompt(processor, asked)
 
     def prompt(**options):
-        asked = [{"role": "user", "content": [{"type": "text", "text": "Why?"}]}]
         return processor.apply_chat_template(asked, add_generation_prompt=True, **options)
 
     names = dict.fromkeys(("vllm", "sglang"), "--default-chat-template-kwargs")
@@ -126,7 +127,7 @@ def test_a_stored_manifest_opens_whole(version):
     again = json.loads(manifest.to_json())
     assert stored["format_version"] == version and stored.pop("config").items() <= again["config"].items()
     assert stored.items() <= again.items()
-    assert manifest.id == "IDHERE" and "measured on 3 held-out items" in str(manifest)
+    assert manifest.id == "aim-66c5fc72c5" and "measured on 3 held-out items" in str(manifest)
 
 
 def test_the_plugin_stops_where_vllm_has_changed(monkeypatch):

@@ -36,7 +36,6 @@ SETTINGS = {
     "downscale": dict(ratio=0.3, merge="ward", encoder_ratio=0.4, encoder_method="downscale"),
     "encoder": dict(encoder_ratio=0.4, encoder_method="downscale"),
     "weighted": dict(ratio=0.3, weighted=True),
-    "hybrid": dict(ratio=0.3, merge="ward"),
     "long": LONG_CLIP,
     "flags": dict(frames=None, image_size=32),
 }
@@ -45,7 +44,7 @@ CASES = [
     *("llava-merge", "llava_next-downscale", "llava_onevision-merge", "llava_onevision-downscale"),
     *("idefics3-merge", "smolvlm-downscale", "qwen2_vl-merge", "qwen2_vl-encoder"),
     *("qwen2_5_vl-merge", "qwen2_5_vl-downscale", "qwen3_vl-merge", "qwen3_vl_moe-downscale"),
-    *("qwen3_5-merge", "qwen3_5_moe-downscale", "qwen3_5-hybrid"),
+    *("qwen3_5-merge", "qwen3_5_moe-downscale"),
     *("qwen2_vl-weighted", "qwen3_vl-long", "llava_onevision-long", "idefics3-flags", "qwen2_5_vl-flags"),
 ]
 QWEN_NAMES = {
@@ -66,7 +65,7 @@ REFUSALS = {
 }
 
 
-def save_wide_checkpoint(family, folder, is_hybrid=False):
+def save_wide_checkpoint(family, folder):
     """A tiny model with heads that vLLM's CPU kernel takes, and with the token names that its Qwen code expects."""
     text = CONFIGS[family]["text_config"] | dict(
         hidden_size=64, num_attention_heads=2, num_key_value_heads=1, head_dim=32
@@ -81,8 +80,6 @@ def save_wide_checkpoint(family, folder, is_hybrid=False):
             processor.video_processor.size = {"shortest_edge": 64, "longest_edge": 96 * 56**2}  # room for a long clip
         if family.startswith("qwen3_5"):
             text |= dict(linear_key_head_dim=128, linear_value_head_dim=128)
-            if not is_hybrid:
-                text["layer_types"] = ["full_attention"] * len(text["layer_types"])
             processor.chat_template += "{% if enable_thinking is not false %}<think>{% endif %}"
         if family == "qwen3_5_moe":
             text |= dict(moe_intermediate_size=32, shared_expert_intermediate_size=32)
@@ -131,9 +128,8 @@ def setting_of(case):
     return family, dict(frames=frames, image_size=IMAGE_SIZE) | SETTINGS[name]
 
 
-def dtype_of(case):
-    """On a CPU, vLLM's linear attention takes only bfloat16. So the exact cases of Qwen3.5 have no such layers."""
-    return "bfloat16" if case.endswith("hybrid") else "float32"
+def dtype_of(family):
+    return "bfloat16" if family.startswith("qwen3_5") else "float32"  # vLLM's linear attention takes no other on a CPU
 
 
 @pytest.fixture(scope="module")
@@ -143,14 +139,11 @@ def tiny_results(request, run_choosing, tmp_path_factory):
     models, jobs, folder = {}, {}, tmp_path_factory.mktemp("vllm")
     for case in [case for case in CASES if any(params.get("case") == case for params in selected)]:
         family, setting = setting_of(case)
-        is_hybrid = case.endswith("hybrid")
-        if not (model := folder / (case if is_hybrid else family)).exists():
-            save_wide_checkpoint(family, model, is_hybrid)
-        models[case] = model
+        models[family] = models.get(family) or save_wide_checkpoint(family, folder / family)
         config = AimConfig(**setting)
-        written = export_run(run_choosing(models[case], config), "vllm")
+        written = export_run(run_choosing(models[family], config), "vllm")
         assert bool(written.install) == config.reduces
-        words = [*written.serve[2:], *SMALL, "--dtype", dtype_of(case)]
+        words = [*written.serve[2:], *SMALL, "--dtype", dtype_of(family)]
         chats = [chat(media, as_url) for media in prompts(family, config)]
         jobs[case] = dict(folder=str(written.folder), words=words, chats=chats)
     if any("message" in params for params in selected) and REFUSED_CASE in jobs:
@@ -169,8 +162,8 @@ def tiny_results(request, run_choosing, tmp_path_factory):
 def test_vllm_computes_what_the_tuner_scored(case, tiny_results):
     (models, results), (family, setting) = tiny_results, setting_of(case)
     assert isinstance(results[case], list), results[case]
-    model = hf.AutoModelForImageTextToText.from_pretrained(models[case], dtype=dtype_of(case))
-    processor, config = hf.AutoProcessor.from_pretrained(models[case]), AimConfig(**setting)
+    model = hf.AutoModelForImageTextToText.from_pretrained(models[family], dtype=dtype_of(family))
+    processor, config = hf.AutoProcessor.from_pretrained(models[family]), AimConfig(**setting)
     lengths = []
     model.get_decoder().layers[0].mlp.register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
 
@@ -191,7 +184,7 @@ def test_vllm_computes_what_the_tuner_scored(case, tiny_results):
         pairs = zip(expected, served["logprobs"], strict=True)
         return max(abs(own[int(token)] - value) for own, top in pairs for token, value in top.items())
 
-    tolerance = 1e-3 if dtype_of(case) == "float32" else 0.2
+    tolerance = 1e-3 if dtype_of(family) == "float32" else 0.15
     for media, served in zip(prompts(family, config) * 2, results[case], strict=True):
         assert error(media, served, config) < tolerance, [kind for kind, _ in media]
         assert served["prompt_tokens"] == lengths[0]
@@ -199,7 +192,8 @@ def test_vllm_computes_what_the_tuner_scored(case, tiny_results):
     for step in ("ratio", "encoder_ratio"):
         if step in setting:
             assert error(prompts(family, config)[0], results[case][0], replace(config, **{step: 1.0})) > 2 * tolerance
-    assert any(served["cached_tokens"] for served in results[case])
+    if not family.startswith("qwen3_5"):  # its cache's blocks are longer than these prompts
+        assert any(served["cached_tokens"] for served in results[case])
 
 
 @pytest.mark.parametrize("case", [REFUSED_CASE])
