@@ -78,6 +78,7 @@ def tune(
     must_calibrate = serving.device.strip().lower() == LOCAL and LOCAL not in saved_files()
     plan = None if must_calibrate else planned()  # a wrong device is refused before anything slow
     subject = _subject(model, data, unreduced, sample, generation)
+    AimConfig.check_searchable(serving.target, subject.files.shape.model_type)
     if plan is None:
         _calibrate_here(notify)
         plan = planned()

@@ -91,7 +91,7 @@ def least_cost(
         settings += [Setting(ratio, 1, 2) for ratio in ratios]
     # Downscaling to one patch has the least of both the encoder's work and its own.
     settings += [replace(setting, encoder_ratio=1e-6, encoder_method="downscale") for setting in settings]
-    settings = [setting for setting in settings if setting.runs_on(deployment.target)]
+    settings = [setting for setting in settings if setting.runs_on(deployment.target, shape.model_type)]
     columns = predict(shape, requests, settings, deployment, statistic)
     return {key: float(values.min()) for key, values in columns.items()}
 
@@ -127,7 +127,7 @@ def bounds_of(shape: ModelShape, request: Request, setting: Setting, deployment:
 def _sweep(
     shape: ModelShape, requests: Sequence[Request], settings: Sequence[Setting], deployment: Deployment
 ) -> Sweep:
-    _check(requests, settings, deployment)
+    _check(shape, requests, settings, deployment)
     return Sweep(shape, settings, deployment, max(request.tokens for request in requests))
 
 
@@ -157,13 +157,13 @@ def _p95_index(count: int) -> int:
     return -(-95 * count // 100) - 1
 
 
-def _check(requests: Sequence[Request], settings: Sequence[Setting], deployment: Deployment) -> None:
+def _check(shape: ModelShape, requests: Sequence[Request], settings: Sequence[Setting], deployment: Deployment) -> None:
     if not requests or not settings:
         raise InputError("Costing needs at least one request and one setting.")
     if (longest := max(request.tokens for request in requests)) > MAX_TOKENS:
         raise InputError(
             f"A prompt of {longest:,} tokens is over the limit of {MAX_TOKENS:,}. Use fewer frames or a smaller image."
         )
-    if any(deployment.target not in step.targets for step in settings[0].steps()):
+    if any(deployment.target not in step.targets_for(shape.model_type) for step in settings[0].steps()):
         for setting in settings:
-            setting.check_target(deployment.target)
+            setting.check_target(deployment.target, shape.model_type)

@@ -106,15 +106,22 @@ class Setting(Preprocessing, Encoding, Merging, Pruning, _FirstFields):  # type:
         differing = {name for name, value in fixed.items() if getattr(self, name) != value}
         return not differing or differing <= {name for step in self.steps() for name in step.unused(self)}
 
-    def runs_on(self, target: str) -> bool:
-        return all(target in step.targets or not step.is_on(self) for step in self.steps())
+    def runs_on(self, target: str, model_type: str | None = None) -> bool:
+        return all(target in step.targets_for(model_type) for step in self.steps_on())
 
-    def check_target(self, target: str) -> None:
+    @classmethod
+    def check_searchable(cls, target: str, model_type: str) -> None:
+        if not any(target in step.targets_for(model_type) for step in cls.steps(Stage.ENCODER)):
+            title = _TITLES.get(target, target)
+            raise InputError(f"{title} cannot reduce the tokens of {model_type} models. Use `target` transformers.")
+
+    def check_target(self, target: str, model_type: str | None = None) -> None:
         for step in self.steps():
-            if target not in step.targets and step.is_on(self):
+            if target not in step.targets_for(model_type) and step.is_on(self):
+                where = f" for {model_type} models" if target in step.targets else ""
                 given = [f"`{each.name}`" for each in step.parameters() if getattr(self, each.name) != each.default]
                 raise InputError(
-                    f"{_TITLES.get(target, target)} cannot {step.action}. "
+                    f"{_TITLES.get(target, target)} cannot {step.action}{where}. "
                     f"Leave out {' and '.join(given)}, or use `target` {step.targets[0]}."
                 )
 

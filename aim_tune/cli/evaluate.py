@@ -52,9 +52,11 @@ def evaluate(
         raise InputError(f"--out must be a new file in a folder that exists, and {out} is not.")
     if model is None:
         raise InputError("eval runs a model. Give --model, such as HuggingFaceTB/SmolVLM-256M-Instruct.")
+    from aim_tune.model_files import read_model
     from aim_tune.report.terminal import print_comparison
     from aim_tune.tuning import evaluate_setting, load_slice
 
+    setting.check_target(Serving(target=target).target, read_model(model).shape.model_type)
     items = load_slice(options.slice_from(data, sample, reading), Sample(**sample), baseline)
     with progress_display() as progress:
         comparison = evaluate_setting(model, setting, items, baseline=baseline, progress=progress, **generation)

@@ -7,11 +7,14 @@ from itertools import accumulate
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, pad
 
 from aim_tune.reduce.ward import ward_merge
 from analytic.steps.merge import runs_at_a_time
 from analytic.ward import ENCODER_PACE
+
+SPARE_CHANNELS = 8
+"""Fused kernels take heads whose size is a multiple of 8."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,18 @@ def merge_patches(hidden: Tensor, lengths: Sequence[int], keeps: Sequence[int]) 
     return result
 
 
+def with_sizes(query: Tensor, key: Tensor, value: Tensor, log_sizes: Tensor, scale: float) -> tuple[Tensor, ...]:
+    """Widen the heads so that a kernel which takes no bias adds `log_sizes`, one for each key, to its logits.
+
+    A spare channel is 1 in each query, and the bias in each key. The output's spare channels are 0.
+    """
+    size = query.shape[-1]
+    query, key, value = (pad(each, (0, SPARE_CHANNELS)) for each in (query, key, value))
+    query[..., size] = 1
+    key[..., size] = log_sizes.to(key.device) / scale
+    return query, key, value
+
+
 def shrink(pixels: Tensor, height: int, width: int) -> Tensor:
     """Resize [images, channels, rows, columns] as an image library would."""
     # The filter has no half-precision kernel on a CPU.
@@ -65,11 +80,11 @@ def shrink(pixels: Tensor, height: int, width: int) -> Tensor:
     return small.to(pixels.dtype).contiguous(memory_format=torch.channels_last)
 
 
-def shrink_positions(table: Tensor, rows: int, columns: int) -> Tensor:
-    """Resize a square grid's position embeddings [places, width] to [rows × columns, width]. Edges stay edges."""
+def shrink_positions(table: Tensor, rows: int, columns: int, keep_edges: bool = True) -> Tensor:
+    """Resize a square grid's position embeddings [places, width] to [rows × columns, width]."""
     side = math.isqrt(len(table))
     grid = table.view(1, side, side, -1).permute(0, 3, 1, 2)
-    small = interpolate(grid, (rows, columns), mode="bicubic", align_corners=True)
+    small = interpolate(grid, (rows, columns), mode="bicubic", align_corners=keep_edges)
     return small.permute(0, 2, 3, 1).reshape(rows * columns, -1)
 
 

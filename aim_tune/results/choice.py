@@ -94,7 +94,7 @@ def select(
 
 
 def _taking(run: Result, config: AimConfig) -> Result:
-    config.check_target(run.costing.deployment.target)
+    config.check_target(run.costing.deployment.target, run.costing.shape.model_type)
     run = without_choice(replace(run, budget=Budget()), None)
     (point,) = best_fitting([each for each in run.trials if each.config == config], run.costing, run.budget)
     return replace(run, chosen=_confirmed(run, point))
@@ -108,7 +108,8 @@ def on_deployment(run: Result, device: str | None = None, **deployment: Any) -> 
             deployment.setdefault("price_per_hour", None)
     statistic = one_of("statistic", deployment.pop("statistic", run.costing.statistic), STATISTICS)
     costing = replace(run.costing.with_deployment(**deployment), statistic=statistic)
-    trials = [point for point in run.trials if point.config.runs_on(costing.deployment.target)]
+    target, model_type = costing.deployment.target, costing.shape.model_type
+    trials = [point for point in run.trials if point.config.runs_on(target, model_type)]
     if costing != run.costing or run.baseline.requests_per_second is None:
         predictions = costing.predictions([point.config for point in trials])
         trials = [replace(point, **predictions[point.config]) for point in trials]

@@ -110,7 +110,7 @@ class Space:
 def _grid(steps: Sequence[type[Step]], scope: Scope) -> list[Values]:
     grid: list[Values] = [{}]
     for step in reversed(steps):
-        if scope.target in step.targets:
+        if scope.target in step.targets_for(scope.shape.model_type):
             grid = [{**values, **later} for later in grid for values in step.search_values(scope, later)]
     return grid
 

@@ -11,7 +11,7 @@ from analytic.errors import InputError
 from analytic.families.decoders import LLAMA, QWEN2
 from analytic.families.family import Encoded, Family, Numbers, TokenRun, Vision, Vllm, join_frames
 from analytic.families.fields import Config, size
-from analytic.families.towers import CLIP, SIGLIP, Vit, read_vit
+from analytic.families.towers import CLIP, SHARED_TOWERS, SIGLIP, Vit, read_vit
 from analytic.shapes import Tower
 from analytic.tiling import WholeImage
 from analytic.tiling.anyres import AnyRes, anyres_layout
@@ -89,7 +89,8 @@ def _anyres_frames(run: TokenRun, config: Any) -> Numbers:
 def _vllm_anyres_frames(item: Encoded, config: Any) -> Numbers:
     if item.modality == "video":
         return _anyres_frames(TokenRun(True, np.arange(item.tokens) == item.tokens - 1, None), config)
-    _, tiling = _read_anyres(config.to_dict(), {}, {}, config.text_config.hidden_size)
+    settings = config.to_dict() | {"tower_type": SHARED_TOWERS[config.vision_config.model_type]}
+    _, tiling = _read_anyres(settings, {}, {}, config.text_config.hidden_size)
     height, width = item.size
     return anyres_layout(*tiling.cells(width, height), tiling.side)
 

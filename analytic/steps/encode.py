@@ -163,6 +163,7 @@ class Encoding(Step):
 
     stage = Stage.ENCODER
     action = "reduce patches inside the vision encoder"
+    targets = ("transformers", "vllm")
     cost = EncodingCost
 
     def is_on(self) -> bool:

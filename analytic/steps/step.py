@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analytic.deployment import Deployment
+from analytic.families import FAMILIES
 from analytic.kernels import Amount, Work
 from analytic.parameter import Parameters
 from analytic.request import Request
@@ -94,6 +95,14 @@ class Step(Parameters):
     """Those that act only through the token counts, so that values with equal counts are one setting."""
     fine_parameters: ClassVar[tuple[str, ...]] = ()
     """Where this step is the last that is on, a search keeps one value of these for each band of cost."""
+
+    @classmethod
+    def targets_for(cls, model_type: str | None) -> tuple[str, ...]:
+        """vLLM runs a step inside the model only through our plugin, which does not serve every family."""
+        family = FAMILIES.get(model_type or "")
+        if cls.stage == Stage.PIXELS or family is None or family.vllm:
+            return cls.targets
+        return tuple(target for target in cls.targets if target != "vllm")
 
     def is_on(self) -> bool:
         raise NotImplementedError

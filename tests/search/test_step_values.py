@@ -63,12 +63,16 @@ def test_a_pinned_encoder_holds():
     assert offered(FIRST_TOKEN, encoder_ratio=1.0) == {(1, "merge")}
 
 
-def test_vllm_gets_wards_merge_and_no_encoder_step():
+def test_vllm_gets_wards_merge_and_the_encoder_step_on_the_plugins_families():
     costing = replace(COSTING, deployment=replace(A100, target="vllm"))
     configs = searched(Budget(ttft_ms=0.7 * costing.cost(AimConfig()).ttft_ms), costing)
-    assert encoders(configs) == {(1, "merge")} and {each.merge for each in configs} == {"ward"}
-    with pytest.raises(InputError, match=r"vLLM cannot reduce patches .* Leave out `encoder_ratio`"):
-        costing.cost(AimConfig(encoder_ratio=0.5))
+    assert {(0.55, "merge"), (0.55, "downscale")} < encoders(configs) and {each.l1 for each in configs} == {None}
+    assert {each.merge for each in configs if each.ratio < 1} == {"ward"}
+    other = replace(costing, shape=replace(costing.shape, model_type="llava_next_video"))
+    with pytest.raises(InputError, match=r"vLLM cannot reduce patches .* for llava_next_video models\. Leave out `enc"):
+        other.cost(AimConfig(encoder_ratio=0.5))
+    with pytest.raises(InputError, match="vLLM cannot reduce the tokens of gemma3 models"):
+        AimConfig.check_searchable("vllm", "gemma3")
 
 
 @pytest.mark.parametrize("method", ENCODER_METHODS)

@@ -5,14 +5,12 @@ from contextlib import ExitStack
 from typing import Any
 
 from torch import Tensor
-from torch.nn.functional import pad
 
+from aim_tune.reduce.patches import with_sizes
 from aim_tune.runtime.encoder.call import current_call
 from aim_tune.runtime.kernel import intercept, stock_implementation, stock_kernel
 
 _ADDS_MASKS = ("sdpa", "eager")
-_SPARE_CHANNELS = 8
-"""Fused kernels take heads whose size is a multiple of 8."""
 
 
 def weigh_keys(undo: ExitStack, attentions: Sequence[Any]) -> None:
@@ -30,10 +28,6 @@ def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, attention_ma
         bias = log_sizes.to(query)[:, None, None]
         return kernel(query, key, value, bias if attention_mask is None else bias + attention_mask, **kwargs)
 
-    # Flash attention adds nothing to its logits. So a spare channel is 1 in each query, and the bias in each key.
-    size = query.shape[-1]
-    query, key, value = (pad(each, (0, _SPARE_CHANNELS)) for each in (query, key, value))
-    query[..., size] = 1
-    key[..., size] = log_sizes.to(key.device)[:, None] / kwargs["scaling"]
-    output, weights = kernel(query, key, value, None, **kwargs)
-    return output[..., :size], weights
+    # Flash attention adds nothing to its logits.
+    output, weights = kernel(*with_sizes(query, key, value, log_sizes[:, None], kwargs["scaling"]), None, **kwargs)
+    return output[..., : query.shape[-1]], weights

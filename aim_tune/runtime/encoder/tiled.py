@@ -30,7 +30,7 @@ class TiledTower:
             return run_tower(Call(live=kwargs.get(_MASK)), forward, kwargs)
 
         def enter_blocks(forward: Forward, kwargs: dict[str, Any]) -> Any:
-            kwargs[self.kind.blocks_input] = self._merged(kwargs[self.kind.blocks_input], ratio, current_call())
+            kwargs[self.kind.blocks_input] = self.merged(kwargs[self.kind.blocks_input], ratio, current_call())
             kwargs.pop("attention_mask", None)
             return forward(**kwargs)
 
@@ -43,27 +43,34 @@ class TiledTower:
         height, width = (patch, patch) if isinstance(patch, int) else patch
 
         def enter_tower(forward: Forward, kwargs: dict[str, Any]) -> Any:
-            pixels = kwargs["pixel_values"]
-            rows, columns = pixels.shape[2] // height, pixels.shape[3] // width
-            small = scaled_side(rows, ratio), scaled_side(columns, ratio)
-            covered = pixels[..., : rows * height, : columns * width]  # SigLIP's 27 patches cover 378 of 384 pixels.
-            kwargs["pixel_values"] = shrink(covered, small[0] * height, small[1] * width)
+            call = Call()
+            pixels = kwargs["pixel_values"] = self.shrunk(kwargs["pixel_values"], (height, width), ratio, call)
             if kwargs.get(_MASK) is not None:
+                small = pixels.shape[2] // height, pixels.shape[3] // width
                 kwargs[_MASK] = adaptive_max_pool2d(kwargs[_MASK].float(), small).bool()
             if self.kind.asks_to_interpolate:
                 kwargs["interpolate_pos_encoding"] = True
-
-            def restore(hidden: Tensor) -> Tensor:
-                grid = enlarge(hidden[:, self.kind.class_tokens :].unflatten(1, small), rows, columns)
-                return self._after_class_tokens(hidden, grid.flatten(1, 2))
-
-            return run_tower(Call(restore=restore), forward, kwargs)
+            return run_tower(call, forward, kwargs)
 
         wrap(undo, tower, "forward", enter_tower)
         if self.kind.rounds_positions:
             _interpolate_positions(undo, tower.embeddings)
 
-    def _merged(self, hidden: Tensor, ratio: float, call: Call) -> Tensor:
+    def shrunk(self, pixels: Tensor, patch: tuple[int, int], ratio: float, call: Call) -> Tensor:
+        """Resize [tiles, channels, height, width] to fewer patches, and tell `call` the way back."""
+        height, width = patch
+        rows, columns = pixels.shape[2] // height, pixels.shape[3] // width
+        small = scaled_side(rows, ratio), scaled_side(columns, ratio)
+
+        def restore(hidden: Tensor) -> Tensor:
+            grid = enlarge(hidden[:, self.kind.class_tokens :].unflatten(1, small), rows, columns)
+            return self._after_class_tokens(hidden, grid.flatten(1, 2))
+
+        call.restore = restore
+        covered = pixels[..., : rows * height, : columns * width]  # SigLIP's 27 patches cover 378 of 384 pixels.
+        return shrink(covered, small[0] * height, small[1] * width)
+
+    def merged(self, hidden: Tensor, ratio: float, call: Call) -> Tensor:
         """Merge [tiles, tokens, width], and tell `call` the sizes and the way back."""
         patches = hidden[:, self.kind.class_tokens :]
         tiles, count, _ = patches.shape
