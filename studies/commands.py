@@ -21,8 +21,8 @@ from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 from aim_tune import AimConfig, Budget, Result, evaluate_setting, select, tune
 from aim_tune.data import demo_slice, media_bytes, read_slice
 from aim_tune.export.write import export_run
-from aim_tune.report.plot import draw_fronts, render
 from aim_tune.report.page import page_html
+from aim_tune.report.plot import draw_fronts, render
 from aim_tune.results.holdout import load_holdout
 from analytic.cost import Deployment, cost_of
 from analytic.devices import find_device, known_devices

@@ -44,11 +44,14 @@ class Count:
         with (
             register_module_forward_hook(self.note_layer),
             patch.object(Features, "batch", counted_batch),
-            patch.object(ProcessGroup, "__init__", lambda group: vars(group).update(size=self.processes, rank=0)),
+            patch.object(ProcessGroup, "__init__", lambda group: self.join(group)),
             patch.object(ProcessGroup, "gather", lambda group, work: self.take_turns(group, work)),
         ):
             search()
         return self.busiest
+
+    def join(self, group: ProcessGroup) -> None:
+        group.size, group.rank = self.processes, 0
 
     def note_layer(self, module: torch.nn.Module, _: object, output: Any) -> None:
         if isinstance(module, torch.nn.Linear):

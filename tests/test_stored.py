@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,18 @@ def test_the_commands_take_a_stored_run_and_a_stored_calibration(command, tmp_pa
     assert find_device(str(STORED / "device.json")).kind == "cpu"
     status, out, _ = command("select", "run", "--device", STORED / "device.json", "--out", "again", "--json")
     assert status == 0 and json.loads(out)["chosen"]["holdout"]["items"] > 0
+    assert command("plot", "run", "again")[0] == command("report", "run")[0] == 0
+
+
+def test_a_run_with_a_verdict_opens_whole_and_serves(command, tmp_path):
+    folder = shutil.copytree(STORED.with_name("2") / "run", tmp_path / "run")
+    run, holdout = Result.load(folder), load_holdout(folder)
+    assert holds(json.loads(run.to_json()), json.loads((folder / "result.json").read_bytes()))
+    assert run.timed.config == run.chosen.config == AimConfig.load(folder) and run.verdict == "unproved"
+    assert len(holdout.answers[run.chosen.config]) == run.chosen.holdout.items and holdout.maps[run.chosen.config]
+    device = STORED.with_name("2") / "device.json"
+    assert holds(asdict(find_device(str(device))), json.loads(device.read_bytes()))
+    assert command("select", "run", "--trial", 1, "--device", device, "--out", "again")[0] == 0
     assert command("plot", "run", "again")[0] == command("report", "run")[0] == 0
 
 

@@ -53,6 +53,8 @@ def search(
         return
     from aim_tune.tuning import tune
 
+    folder = out
+
     def default_folder(name: str) -> Path:
         nonlocal folder
         # The name ends in the hash that tells runs apart. It starts with the model's, which a move may have changed.
@@ -62,7 +64,6 @@ def search(
     given: options.Given = (
         sample | generation | serving | setting | effort | {"budget": Budget(**limits), "text_tokens": text_tokens}
     )
-    folder = out
     with progress_display() as progress:
         items = options.slice_from(data, sample, reading)
         run = tune(model, items, out=out or default_folder, images=images, progress=progress, notify=_tell, **given)

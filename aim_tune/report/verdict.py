@@ -22,7 +22,7 @@ def verdict_text(run: Result) -> str:
         return f'"{name}" is {gain}, but it loses more than {limit} points: {scores}.'
     change = run.change(chosen)
     if change is None:
-        why = "none of its held-out answers could be compared" if chosen.holdout else "it was not run on the held-out items"
+        why = "its answers could not be compared" if chosen.holdout else "it was not run on the held-out items"
         return f'"{name}" is {gain}, but it is unproved: {why}.'
     if run.verdict == "use":
         most = f"at most {change.worst_drop:.1f} points" if change.worst_drop > 0 else "no points"

@@ -69,8 +69,9 @@ class Costing:
 
     def describe(self, config: AimConfig) -> str:
         """The setting in plain words, without the frames and image size that it shares with the unreduced model."""
-        shared = set(config.preprocessing.key()) & set(self.unreduced.key())
-        return replace(config, **dict.fromkeys(name for name, _ in shared)).describe(self.shape.layers)
+        own = dict(set(config.preprocessing.key()) - set(self.unreduced.key()))
+        inputs: dict[str, Any] = {each.name: own.get(each.name) for each in Preprocessing.parameters()}
+        return replace(config, **inputs).describe(self.shape.layers)
 
     def cost(self, config: AimConfig) -> Cost:
         return self.costs([config])[config]

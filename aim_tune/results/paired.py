@@ -56,7 +56,7 @@ def search_items(items: int) -> float:
 def slice_with_holdout(held_out: int) -> int:
     """The size of the smallest slice that leaves so many items for the holdout."""
     sizes = range(held_out, 2 * held_out + 1)
-    return sizes[bisect_left(sizes, held_out, key=lambda size: size - search_items(size))]
+    return sizes[bisect_left(sizes, held_out, key=lambda size: math.floor(size - search_items(size)))]
 
 
 def split(items: Sequence["Item"], seed: int) -> tuple[list[int], list[int]]:

@@ -44,8 +44,8 @@ class Space:
     costing: Costing
     budget: Budget
     encodings: list[AimConfig]
-    reductions: list[Values]
-    ladder: list[Values]
+    reductions: Sequence[Values]
+    ladder: Sequence[Values]
     """A few of the reductions, from the mildest to the strongest. Each is the simplest at about its cost."""
     baselines: dict[str, list[AimConfig]]
     every_encoding: list[AimConfig]

@@ -36,6 +36,12 @@ def exported(run_of, checkpoint):
     return export_run(run_of(checkpoint("qwen2_5_vl"), "video", **SETTING)).folder
 
 
+def test_casting_an_exports_inputs_leaves_the_seconds_between_frames_exact(exported):
+    inputs = load(exported)[1].apply_chat_template(ask({"type": "video", "video": noise_video(0)}), **CHAT)
+    cast = inputs.to("cpu", torch.bfloat16)
+    assert (cast["second_per_grid_ts"].dtype, cast["pixel_values_videos"].dtype) == (torch.float32, torch.bfloat16)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_export_generates_what_the_tuner_does(family, run_of, checkpoint):
     folder = export_run(run_of(checkpoint(family), "video", **SETTING)).folder

@@ -8,7 +8,7 @@ from urllib.request import urlopen
 from transformers.image_utils import load_image
 
 from aim_tune.config import AimConfig
-from aim_tune.inputs import Messages, Sizing, load_media, no_thinking, shrink
+from aim_tune.inputs import Messages, ModelInputs, Sizing, load_media, no_thinking, shrink
 from analytic.errors import InputError
 
 _FETCH_SECONDS = 60
@@ -44,7 +44,8 @@ def with_setting(stock: Any, config: AimConfig) -> Any:
                 ours["video_metadata"] = [clip for _, own in loaded for clip in own.get("video_metadata", ())]
             theirs = _without_sampling(options.get("processor_kwargs") or {})
             options = no_thinking(stock) | _without_sampling(options) | {"processor_kwargs": theirs | ours}
-            return stock.apply_chat_template([messages for messages, _ in loaded], *args, **options)
+            inputs = stock.apply_chat_template([messages for messages, _ in loaded], *args, **options)
+            return ModelInputs(inputs) if isinstance(inputs, Mapping) else inputs
 
     Processor.__name__ = type(stock).__name__
     processor = copy.copy(stock)
