@@ -158,7 +158,8 @@ def device_map(files: ModelFiles, dtype: str) -> torch.device | str:
     if device.type != "cuda" or torch.cuda.device_count() == 1 or "LOCAL_RANK" in os.environ:
         return device
     quantizer = quantizer_of(files, device)
-    shape = files.shape if quantizer and stays_packed(quantizer) else replace(files.shape, weight_bits=16)
+    unpacked = replace(files.shape, weight_bits=16, bytes_per_weight=None)
+    shape = files.shape if quantizer and stays_packed(quantizer) else unpacked
     any_card = Deployment(find_device("a100"))  # the size of weights is the same on all
     needed_bytes = weight_bytes(shape, any_card) * DTYPES[dtype].itemsize / 2
     free_bytes, _ = torch.cuda.mem_get_info(device)

@@ -23,7 +23,10 @@ class Plan:
 
     @property
     def searches_inputs(self) -> bool:
-        return self.search.search_inputs is not False
+        """Someone who pins the ratio under a budget on the LLM alone is asking about that ratio, on these inputs."""
+        if self.search.search_inputs is not None:
+            return self.search.search_inputs
+        return "ratio" not in self.fixed or self.budget.objective in ("request_ms", "ttft_ms")
 
     @property
     def tries_more_frames(self) -> bool:

@@ -26,7 +26,7 @@ def folder(tmp_path_factory):
 def run(search, folder, tmp_path_factory):
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setenv("AIM_TUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
-        return search(out=folder)
+        return search(out=folder, passes=4)
 
 
 def test_distinct_settings_are_run_within_the_budget_and_a_few_above_it(run):
@@ -86,14 +86,14 @@ def test_an_interrupted_run_resumes_to_the_same_answer_without_repeating_work(ru
     url = f"sqlite:///{tmp_path}/study.db"
     with patch.object(Evaluator, "force", force):
         with pytest.raises(KeyboardInterrupt):
-            search(out=tmp_path / "run", storage=url)
+            search(out=tmp_path / "run", storage=url, passes=4)
         with (tmp_path / "run" / "measurements.jsonl").open("a") as file:
             file.write('[{"kind":"outco')
-        resumed = search(out=tmp_path / "run", storage=url)
+        resumed = search(out=tmp_path / "run", storage=url, passes=4)
     assert resumed.trials == run.trials and calls.count(calls[cut]) == 2 and calls[0] not in calls[1:]
     assert len(optuna.load_study(study_name=None, storage=url).trials) == len(run.trials) - 1
     with patch("aim_tune.evaluate.subject.load_model", side_effect=AssertionError):
-        assert search(out=tmp_path / "run").chosen == run.chosen
+        assert search(out=tmp_path / "run", passes=4).chosen == run.chosen
 
 
 def test_another_runs_folder_is_left_alone(run, search, folder, checkpoint, tmp_path):

@@ -66,7 +66,7 @@ def test_a_pinned_encoder_holds():
 def test_vllm_gets_wards_merge_and_the_encoder_step_on_the_plugins_families():
     costing = replace(COSTING, deployment=replace(A100, target="vllm"))
     configs = searched(Budget(ttft_ms=0.7 * costing.cost(AimConfig()).ttft_ms), costing)
-    assert {(0.55, "merge"), (0.55, "downscale")} < encoders(configs) and {each.l1 for each in configs} == {None}
+    assert {(0.5, "merge"), (0.5, "downscale")} < encoders(configs) and {each.l1 for each in configs} == {None}
     assert {each.merge for each in configs if each.ratio < 1} == {"ward"}
     other = replace(costing, shape=replace(costing.shape, model_type="llava_next_video"))
     with pytest.raises(InputError, match=r"vLLM cannot reduce patches .* for llava_next_video models\. Leave out `enc"):

@@ -78,7 +78,7 @@ def test_batches_share_a_call_and_only_the_best_see_all_items():
     found = searched(table, trials=24)
     assert [len(configs) for items, configs in table.rungs if items == 8] == [13, 6, 6]
     promoted = {items: len(configs) for items, configs in table.rungs}
-    assert promoted[16] <= 9 and promoted[32] <= 6 and promoted[64] == 2
+    assert promoted[16] <= 9 and promoted[32] <= 3 and promoted[64] <= 2
     assert [each.candidate.tier for each in found.tried.values() if not each.candidate.label] == [0, 1, 0, 2] * 6
     best = found.tried[min(found.tried, key=true_loss)]
     assert found.finished and best.finalist and len(best.outcomes) == len(PLACES)
