@@ -88,7 +88,8 @@ def _confirm(
             result = results[config] = compare(items, unreduced, answers[unreduced], answers[config])
             change = (found.trusts_labels and result.accuracy_change) or result.agreement_change
             # Nothing after a failed test is certified, but a setting that looks safe is still worth knowing of.
-            if budget.max_drop is not None and (not change or -change.value > budget.max_drop):
+            # So only a loss that is clearly over the limit ends the holdout.
+            if budget.max_drop is not None and (not change or -change.high > budget.max_drop):
                 break
     measurements.deadline = float("inf")
 

@@ -8,6 +8,7 @@ from aim_tune.results.result import Point
 from aim_tune.search.halving import HOPELESS, SuccessiveHalving
 
 MOST_CONTENDERS = 4
+_LEAST_SHARE_OF_GAIN = 1 / 3
 
 
 def contenders_of(points: list[Point], found: SuccessiveHalving, holdout: Sequence[int]) -> list[Point]:
@@ -40,5 +41,9 @@ def _worth_testing(fitting: list[Point], found: SuccessiveHalving) -> list[AimCo
     if not hopeful:
         return [point.config for point in front[-1:]]
     bets = sorted(hopeful, key=lambda point: -found.expected_gain(found.tried[point.config].candidate))
-    slower = hopeful[hopeful.index(bets[0]) + 1 :]
-    return [point.config for point in (bets[0], *slower[len(slower) // 2 :][:1], hopeful[0], *bets)]
+    # A setting that gains little is not worth the risk that its failure ends the tests.
+    unreduced_ms = found.work.costing.unreduced_cost.request_ms
+    least_speedup = (unreduced_ms / bets[0].request_ms) ** _LEAST_SHARE_OF_GAIN
+    bets = [point for point in bets if unreduced_ms / point.request_ms >= least_speedup or point is bets[0]]
+    slower = sorted((point for point in bets if point.request_ms > bets[0].request_ms), key=lambda each: each.loss)
+    return [point.config for point in (bets[0], *slower[:1], hopeful[0], *bets)]

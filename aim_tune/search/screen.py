@@ -57,7 +57,9 @@ def entrants_of(space: Space) -> list[Entrant]:
     """Those that matter most come first. Each way of saving, such as fewer frames, takes its turn."""
     ways = defaultdict(list)
     for entrant in sorted(_useful_entrants(space), key=lambda entrant: -entrant.cost):
-        ways[way_of(entrant.encoding, space.costing.unreduced)].append(entrant)
+        way = ways[way_of(entrant.encoding, space.costing.unreduced)]
+        if not way or way[-1].cost != entrant.cost:  # two ratios can round to one grid of patches
+            way.append(entrant)
     turns = {}
     for way in ways.values():
         first = way[0].encoding

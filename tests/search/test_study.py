@@ -12,6 +12,8 @@ from aim_tune.data import Item
 from aim_tune.evaluate.measurements import OutOfTime
 from aim_tune.evaluate.process_group import ProcessGroup
 from aim_tune.results.costing import Costing
+from aim_tune.search.confirm import points_of
+from aim_tune.search.contenders import contenders_of
 from aim_tune.search.halving import SuccessiveHalving
 from aim_tune.search.space import Candidate
 from aim_tune.search.study import run_study
@@ -109,6 +111,18 @@ def test_fewer_patches_do_not_win_by_luck():
     halving.run_rung([Candidate(config, config.encoder_ratio, 0) for config in configs], 8)
     assert [each.loss for each in halving.tried.values()] == pytest.approx([0.08, 0.08, 0.3, 0.09], abs=1e-5)
     assert halving.most_promising()[0].config == configs[0]
+
+
+def test_a_setting_that_gains_little_is_not_tested_before_the_best_bet():
+    little, some, much = AimConfig(0.97), AimConfig(0.5), AimConfig(0.1)
+    table, losses = Table(), {little: 0.001, some: 0.002, much: 0.003}
+    table.outcomes = lambda places, configs, *_: np.array(
+        [[[losses.get(c, 0), 0, 0, 1]] * len(places) for c in configs]
+    )
+    costing = COSTING.with_deployment(answer_tokens=1)
+    halving = SuccessiveHalving(table, PLACES, Budget(max_drop=3), Work(costing, table.items, 100))
+    halving.run_rung([Candidate(config, costing.cost(config).request_ms, 0) for config in losses], 32)
+    assert [point.config for point in contenders_of(points_of(halving, costing), halving, PLACES)] == [some, much]
 
 
 def test_the_stored_study_holds_what_ran_and_how_it_ended(tmp_path):

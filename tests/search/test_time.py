@@ -83,12 +83,12 @@ def test_a_speedup_that_nothing_reaches_is_refused_before_the_weights(search):
         search(budget=Budget(speedup=2))
 
 
-def test_max_drop_on_a_small_slice_keeps_the_unreduced_model_and_stops_at_the_first_loss(search, slow):
+def test_max_drop_on_a_small_slice_keeps_the_unreduced_model_and_stops_at_a_clear_loss(search, slow):
     run = search(budget=Budget(max_drop=1), device=slow, max_new_tokens=3, trials=4)
     assert (run.chosen.config, run.verdict) == (AimConfig(), "keep")
     assert run.timed.request_ms == run.timed.baseline_request_ms
     confirmed = sorted((point for point in run.trials[1:] if point.holdout), key=lambda point: point.loss)
-    assert confirmed and all(run.change(point).value >= -1 for point in confirmed[:-1] if run.change(point))
+    assert confirmed and all(run.change(point).high >= -1 for point in confirmed[:-1] if run.change(point))
 
 
 def test_a_search_encodes_less_than_two_passes_would(search, slow, tmp_path):
