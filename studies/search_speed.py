@@ -41,7 +41,7 @@ SEARCHES = {
     "photos": Search("photos", "--max-drop 3", 200),
     "receipts": Search("receipts", "--speedup 1.5"),
     "clips": Search("clips", "--speedup 2"),
-    "captions": Search("clips", f"--speedup 1.5 --max-new-tokens {ANSWER_TOKENS}", 36, "Describe what happens"),
+    "captions": Search("clips", f"--speedup 1.5 --max-new-tokens {ANSWER_TOKENS}", 24, "Describe what happens"),
 }
 
 

@@ -1,10 +1,11 @@
 """How much sooner would a search end on several processes? Their work is counted, and not timed.
 
-python -m studies.sharing DATA [SEARCH ...]
+python -m studies.sharing [--processes 8] ARGUMENTS OF A SEARCH
 """
 
+import argparse
 from collections.abc import Callable
-from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
@@ -17,8 +18,6 @@ from aim_tune.evaluate.features import Features
 from aim_tune.evaluate.process_group import ProcessGroup
 from analytic.cost import Deployment, cost_of
 from analytic.devices import find_device
-from studies.search_speed import SEARCHES, command_for
-from studies.workloads import parser_for
 
 
 class Count:
@@ -80,18 +79,15 @@ def speedup_of_processes(count: int, search: Callable[[], object]) -> float:
 
 
 def main() -> None:
-    parser = parser_for(__doc__)
-    parser.add_argument("searches", nargs="*", default=["photos"])
-    parser.add_argument("--device", default="local")
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--processes", type=int, default=8)
-    arguments = parser.parse_intermixed_args()
+    arguments, words = parser.parse_known_args()
 
-    def search(name: str) -> None:
-        app(command_for(name, SEARCHES[name], arguments)[0], standalone_mode=False)
+    def search() -> None:
+        with TemporaryDirectory() as folder:
+            app([*words, "--out", folder], standalone_mode=False)
 
-    for name in arguments.searches:
-        speedup = speedup_of_processes(arguments.processes, partial(search, name))
-        print(f"{name}: {speedup:.1f}× on {arguments.processes} processes (counted)")
+    print(f"{speedup_of_processes(arguments.processes, search):.1f}× on {arguments.processes} processes (counted)")
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def unproved_text(run: Result) -> str | None:
 def _unproved(run: Result, point: Point) -> str:
     change, items = run.change(point), items_to_settle(run, point)
     assert change is not None
-    text = f"its change of {change.value:+.1f} points is not proved to be within {run.budget.safe_points:g}"
+    text = f"is unproved: it measured {change.value:+.1f} points, and could lose more than {run.budget.safe_points:g}"
     return f"{text}; about {items:,} items would settle that" if items else text
 
 
