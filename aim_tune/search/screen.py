@@ -1,7 +1,7 @@
 """The first round of a search: find the best few encodings, on few items, since each has to encode them anew."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -55,7 +55,7 @@ def screen(space: Space, halving: SuccessiveHalving) -> list[AimConfig]:
 
 def entrants_of(space: Space) -> list[Entrant]:
     """Those that matter most come first. Each way of saving, such as fewer frames, takes its turn."""
-    ways = defaultdict(list)
+    ways: dict[Hashable, list[Entrant]] = defaultdict(list)
     for entrant in sorted(_useful_entrants(space), key=lambda entrant: -entrant.cost):
         way = ways[way_of(entrant.encoding, space.costing.unreduced)]
         if not way or way[-1].cost != entrant.cost:  # two ratios can round to one grid of patches
