@@ -83,9 +83,14 @@ def _show_and_keep_plan(run: "Result", as_json: bool) -> None:
     """The answer comes first, since drawing the plot takes longer than finding it."""
     unique = hashlib.sha256(repr((run.budget, run.costing, run.trials)).encode()).hexdigest()[:8]
     folder = RUNS / f"{Path(run.model).name}-{unique}"
-    _show(run, folder, as_json)
-    sys.stdout.flush()
+    try:
+        _show(run, folder, as_json)
+        sys.stdout.flush()
+    finally:  # also when the reader has gone, as `head` does
+        _keep_plan(run, folder, as_json)
 
+
+def _keep_plan(run: "Result", folder: Path, as_json: bool) -> None:
     from aim_tune.report.run_files import write_copy
 
     try:

@@ -16,6 +16,8 @@ from aim_tune.search.work import Work
 from analytic.deployment import Deployment
 
 _LONG_ANSWER = 4096
+_MOST_TIMES_UNREDUCED = 6
+"""A tiny slice runs out of items before it runs out of work."""
 
 
 def guess_answer_tokens(subject: Subject) -> int:
@@ -50,8 +52,8 @@ def outlook_of(subject: Subject, space: Space, holdout: Sequence[int], machine: 
 def expected_work(space: Space, work: Work, trials: int, held_out: int) -> float:
     """Racing encodings takes about all that is allowed. Reductions alone take less: each is about half an LLM pass."""
     unreduced = space.costing.unreduced
+    everything = work.price([unreduced], range(len(work.items)))
     if any(entrant.encoding != unreduced for entrant in entrants_of(space)):
-        return work.allowed
-    reduced_items = 2.5 * trials * FIRST_RUNG_ITEMS + 2.5 * held_out
-    everything = work.price([unreduced], range(len(work.items))) + work.weigh(unreduced).llm * reduced_items / 2
-    return min(work.allowed, everything)
+        return min(work.allowed, _MOST_TIMES_UNREDUCED * everything)
+    reduced_items = 2.5 * trials * min(FIRST_RUNG_ITEMS, len(work.items)) + 2.5 * held_out
+    return min(work.allowed, everything + work.weigh(unreduced).llm * reduced_items / 2)
