@@ -5,7 +5,6 @@ import json
 import os
 import shlex
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -139,15 +138,9 @@ def _compare_devices(
     run: "Result", budget: Budget, keep_limits: bool, trial: int | None, servings: list[options.Given], as_json: bool
 ) -> None:
     from aim_tune.report.terminal import print_devices
-    from aim_tune.results import choice
+    from aim_tune.results.choice import select_or_explain
 
-    runs = []
-    for serving in servings:
-        try:
-            runs.append(choice.select(run, budget, keep_limits=keep_limits, trial=trial, **serving))
-        except NothingFits as error:
-            limits = (run.budget if keep_limits else Budget()).updated(budget)
-            runs.append(choice.without_choice(replace(choice.on_deployment(run, **serving), budget=limits), str(error)))
+    runs = [select_or_explain(run, budget, keep_limits, trial, **serving) for serving in servings]
     if all(each.nothing_fits for each in runs):
         raise NothingFits("\n".join(f"{each.costing.deployment.device.name}: {each.nothing_fits}" for each in runs))
     if as_json:

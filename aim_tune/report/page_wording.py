@@ -228,6 +228,5 @@ def category_rows(whole: Comparison) -> list[CategoryRow]:
             return CategoryRow(score, None)
         return CategoryRow(score, score.accuracy - score.baseline_accuracy)
 
-    overall = CategoryScore("All items", whole.items, whole.accuracy, whole.baseline_accuracy, whole.agreement)
     rows = sorted(map(row, whole.categories), key=lambda each: (each.change or 0, each.score.agreement or 0))
-    return [row(overall), *rows]
+    return [row(whole.as_category("All items")), *rows]

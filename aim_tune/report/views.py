@@ -6,8 +6,8 @@ from pathlib import Path
 
 from aim_tune.report import wording
 from aim_tune.report.verdict import command_to_take, gain_text, setting_name, verdict_text
-from aim_tune.results.budget import Budget, budget_used
-from aim_tune.results.choice import certified
+from aim_tune.results.budget import Budget
+from aim_tune.results.choice import as_measured, certified
 from aim_tune.results.result import Point, Result
 from aim_tune.results.verdict import gains_nothing
 
@@ -73,8 +73,7 @@ class View:
 
 def views_of(run: Result) -> list[View]:
     """Cheapest first, along the run's axis."""
-    limits = run.costing.limits(run.budget)
-    fitting = [point for point in run.trials if budget_used(vars(point), limits) <= 1]
+    fitting = run.fitting
     proved = run.trials if run.budget.max_drop is None else certified(run, fitting, run.budget.max_drop)
 
     def view(number: int, point: Point) -> View:
@@ -82,8 +81,7 @@ def views_of(run: Result) -> list[View]:
         if point.config == run.chosen.config:
             return View(number, run, True, fits, run.verdict, verdict_text(run))
         budget = run.budget if fits else Budget(max_drop=run.budget.max_drop)
-        chosen = replace(point, basis="holdout") if run.change(point) else point
-        shown = replace(run, chosen=chosen, budget=budget, nothing_fits=None)
+        shown = replace(run, chosen=as_measured(run, point), budget=budget, nothing_fits=None)
         return View(number, shown, False, fits, *_verdict(shown, point in proved))
 
     ordered = sorted(run.trials, key=lambda point: (getattr(point, run.axis), point.loss))

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import PureWindowsPath
 
 from aim_tune.report.verdict import rounded_up, setting_name, speed_text, unproved_text
-from aim_tune.results.budget import COSTS, budget_used
+from aim_tune.results.budget import COSTS
 from aim_tune.results.choice import in_test_order
 from aim_tune.results.paired import is_near_chance
-from aim_tune.results.result import CategoryScore, Comparison, Interval, Point, Result, baseline_name
+from aim_tune.results.result import Comparison, Interval, Point, Result, baseline_name
 from aim_tune.results.verdict import timed_as_planned
 
 _FOLDERS = re.compile(r"(?<![^\s('\"])(?:[A-Z]:|~)?[/\\](?=\S)(?:[^/\\\n;]*[/\\])+")
@@ -128,10 +128,10 @@ def front_rows(run: Result, step: int = 1) -> list[tuple[str, ...]]:
     front = [p for n, p in enumerate(run.front) if n % step == 0 or p.holdout or p.config == run.chosen.config]
     on_front = {point.config for point in front}
     others = [p for p in run.trials if p.holdout or p.label or p.config == run.chosen.config]
-    limits, shows_axis = run.costing.limits(run.budget), run.axis != "request_ms"
+    fitting, shows_axis = {point.config for point in run.fitting}, run.axis != "request_ms"
 
     def row(point: Point) -> tuple[str, ...]:
-        mark = ">" if point.config == run.chosen.config else "" if budget_used(vars(point), limits) <= 1 else "x"
+        mark = ">" if point.config == run.chosen.config else "" if point.config in fitting else "x"
         cells = [mark, setting_name(run, point) + (f" [{point.label}]" if point.label else "")]
         if shows_axis:
             cells.append(number(getattr(point, run.axis)))
@@ -174,8 +174,7 @@ def device_rows(runs: Sequence[Result]) -> list[tuple[str, ...]]:
 def category_rows(whole: Comparison) -> list[tuple[str, ...]]:
     """A header, all the items, and each category."""
     rows: list[tuple[str, ...]] = [("Measured", "Items", "Unreduced", "Setting", "Agreement")]
-    overall = CategoryScore("all", whole.items, whole.accuracy, whole.baseline_accuracy, whole.agreement)
-    for each in (overall, *whole.categories):
+    for each in (whole.as_category("all"), *whole.categories):
         scores = (each.baseline_accuracy, each.accuracy, each.agreement)
         rows.append((each.category, str(each.items), *("" if score is None else f"{score:.1f}" for score in scores)))
     return rows
@@ -220,9 +219,7 @@ def _ran_out_of_tests(run: Result) -> bool:
     """Whether the tests of `max_drop` ended at a setting that was never run on the holdout."""
     if run.budget.max_drop is None:
         return False
-    limits = run.costing.limits(run.budget)
-    order = in_test_order(run, [each for each in run.trials if budget_used(vars(each), limits) <= 1])
-    failed = [each for each in order if run.worst_drop(each) > run.budget.max_drop]
+    failed = [each for each in in_test_order(run, run.fitting) if run.worst_drop(each) > run.budget.max_drop]
     return bool(failed) and failed[0].holdout is None
 
 

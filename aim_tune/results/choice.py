@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any
+from operator import attrgetter
+from typing import Any, Protocol, TypeVar
 
 from aim_tune.config import AimConfig
 from aim_tune.results.budget import LEAST_SPEEDUP, Budget, NothingFits, budget_used, nothing_fits
@@ -14,10 +15,22 @@ from analytic.devices import find_device
 from analytic.errors import InputError, one_of
 
 
-def front_of(points: Iterable[Point], axis: str) -> list[Point]:
-    """The finalists that lose less than every cheaper one, cheapest first."""
-    front: list[Point] = []
-    for point in sorted(points, key=lambda point: (getattr(point, axis), point.loss)):
+class Raced(Protocol):
+    """A setting in a search, or a point of its result."""
+
+    @property
+    def loss(self) -> float: ...
+    @property
+    def finalist(self) -> bool: ...
+
+
+OnFront = TypeVar("OnFront", bound=Raced)
+
+
+def front_of(points: Iterable[OnFront], axis: str) -> list[OnFront]:
+    """The finalists that lose less than every cheaper one, cheapest first. `axis` names the cost."""
+    front: list[OnFront] = []
+    for point in sorted(points, key=attrgetter(axis, "loss")):
         if point.finalist and (not front or point.loss < front[-1].loss):
             front.append(point)
     return front
@@ -25,9 +38,9 @@ def front_of(points: Iterable[Point], axis: str) -> list[Point]:
 
 def best_fitting(points: Sequence[Point], costing: Costing, budget: Budget) -> list[Point]:
     """The points that fit, best first."""
-    limits = costing.limits(budget)
-    if fitting := [point for point in points if budget_used(vars(point), limits) <= 1]:
+    if fitting := costing.fitting(points, budget):
         return sorted(fitting, key=lambda point: (not point.finalist, point.loss, getattr(point, budget.axis)))
+    limits = costing.limits(budget)
     cheapest = min(points, key=lambda point: (budget_used(vars(point), limits), point.llm_tflops))
     raise nothing_fits(costing.describe(cheapest.config), vars(cheapest), limits, "setting with a known score")
 
@@ -52,12 +65,20 @@ def decide(run: Result) -> Result:
     elif own := run.change(chosen):
         # The holdout overrules the search only beyond doubt, since choosing by it would flatter the reported score.
         chosen = next((p for p in fitting if p.label and (rival := run.change(p)) and rival.low > own.high), chosen)
-    return replace(without_choice(run, None), chosen=_confirmed(run, chosen))
+    return replace(_without_choice(run, None), chosen=as_measured(run, chosen))
 
 
-def without_choice(run: Result, why: str | None) -> Result:
+def decide_or_explain(run: Result) -> Result:
+    """As `decide`. If nothing fits, the run keeps its front, and `nothing_fits` says why."""
+    try:
+        return decide(run)
+    except NothingFits as error:
+        return _without_choice(run, str(error))
+
+
+def _without_choice(run: Result, why: str | None) -> Result:
     """The run with its front and baseline, which hold whether or not anything fits."""
-    baseline = _confirmed(run, next(point for point in run.trials if point.config == run.costing.unreduced))
+    baseline = as_measured(run, next(point for point in run.trials if point.config == run.costing.unreduced))
     axis = run.budget.axis
     front = tuple(front_of(run.trials, axis))
     return replace(run, chosen=baseline, baseline=baseline, front=front, axis=axis, nothing_fits=why)
@@ -78,7 +99,15 @@ def select(
     place in `run.trials`, with no limits. `deployment` may change `target`, `batch_size`, `weight_bits`,
     `answer_tokens`, `price_per_hour` and `statistic`.
     """
-    budget, moved = budget or Budget(), on_deployment(run, device, **deployment)
+    chosen = select_or_explain(run, budget or Budget(), keep_limits, trial, device=device, **deployment)
+    if chosen.nothing_fits:
+        raise NothingFits(chosen.nothing_fits)
+    return chosen
+
+
+def select_or_explain(run: Result, budget: Budget, keep_limits: bool, trial: int | None, **deployment: Any) -> Result:
+    """As `select`. If nothing fits, `nothing_fits` says why."""
+    moved = on_deployment(run, **deployment)
     if trial is not None:
         if not budget.is_empty:
             raise InputError("`trial` takes that setting whatever it costs or loses. Give it or a limit, not both.")
@@ -90,14 +119,17 @@ def select(
     budget = (run.budget if keep_limits else Budget()).updated(budget)
     if budget.is_empty:
         raise InputError("With the run's own limits dropped, there is none left. Give a budget, or a `max_drop`.")
-    return decide(replace(moved, budget=budget))
+    return decide_or_explain(replace(moved, budget=budget))
 
 
 def _taking(run: Result, config: AimConfig) -> Result:
     config.check_target(run.costing.deployment.target, run.costing.shape.model_type)
-    run = without_choice(replace(run, budget=Budget()), None)
-    (point,) = best_fitting([each for each in run.trials if each.config == config], run.costing, run.budget)
-    return replace(run, chosen=_confirmed(run, point))
+    run = _without_choice(replace(run, budget=Budget()), None)
+    try:
+        (point,) = best_fitting([each for each in run.trials if each.config == config], run.costing, run.budget)
+    except NothingFits as error:  # the device's memory
+        return replace(run, nothing_fits=str(error))
+    return replace(run, chosen=as_measured(run, point))
 
 
 def on_deployment(run: Result, device: str | None = None, **deployment: Any) -> Result:
@@ -116,7 +148,8 @@ def on_deployment(run: Result, device: str | None = None, **deployment: Any) -> 
     return replace(run, costing=costing, trials=tuple(trials))
 
 
-def _confirmed(run: Result, point: Point) -> Point:
+def as_measured(run: Result, point: Point) -> Point:
+    """The point with its scores from the holdout, if it has any."""
     return replace(point, basis="holdout") if run.change(point) else point
 
 

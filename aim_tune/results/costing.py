@@ -1,16 +1,16 @@
 """All that is needed to cost any setting of a run again, without the model or the data."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from aim_tune.config import AimConfig
-from aim_tune.results.budget import Budget
+from aim_tune.results.budget import Budget, budget_used
 from analytic.cost import STATISTICS, Cost, Deployment, costs_of, predict
 from analytic.errors import one_of
 from analytic.request import Request
@@ -18,6 +18,8 @@ from analytic.shapes import ModelShape
 from analytic.steps.preprocess import Preprocessing
 from analytic.sweep import CostColumns
 from analytic.throughput import throughputs_of
+
+Costed = TypeVar("Costed", bound=Cost)
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,11 @@ class Costing:
 
     def limits(self, budget: Budget) -> dict[str, float]:
         return budget.limits(self.unreduced_cost, self.deployment.device)
+
+    def fitting(self, points: Iterable[Costed], budget: Budget) -> list[Costed]:
+        """Those that are within the budget's limits on cost."""
+        limits = self.limits(budget)
+        return [point for point in points if budget_used(vars(point), limits) <= 1]
 
     @cached_property
     def unreduced_cost(self) -> Cost:

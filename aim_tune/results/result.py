@@ -81,6 +81,10 @@ class Comparison:
     """Items that agreement leaves out, because both of their answers were cut or unreadable."""
     compared_with: str = ""
 
+    def as_category(self, name: str) -> CategoryScore:
+        """The scores of all the items together."""
+        return CategoryScore(name, self.items, self.accuracy, self.baseline_accuracy, self.agreement)
+
 
 @dataclass(frozen=True)
 class SearchScore:
@@ -189,6 +193,11 @@ class Result:
     @property
     def timed(self) -> Timed | None:
         return self.timing(self.chosen)
+
+    @property
+    def fitting(self) -> list[Point]:
+        """The trials that are within the budget's limits on cost."""
+        return self.costing.fitting(self.trials, self.budget)
 
     def timing(self, point: Point) -> Timed | None:
         return next((each for each in self.timings if each.config == point.config), None)

@@ -48,8 +48,6 @@ def fastest_unproved(run: "Result") -> "Point | None":
     """Under `max_drop`, the fastest setting that looks safe and would beat the choice, were it proved."""
     if run.budget.max_drop is None:
         return None
-    limits = run.costing.limits(run.budget)
-    fitting = [point for point in run.trials if budget_used(vars(point), limits) <= 1]
     to_beat = float("inf") if run.nothing_fits else run.chosen.request_ms / LEAST_SPEEDUP
-    faster = [point for point in fitting if point.request_ms <= to_beat and looks_safe(run, point)]
+    faster = [point for point in run.fitting if point.request_ms <= to_beat and looks_safe(run, point)]
     return min(faster, key=lambda point: point.request_ms, default=None)

@@ -12,6 +12,7 @@ from aim_tune.evaluate.evaluator import TooLarge
 from aim_tune.evaluate.measurements import Measurements, OutOfTime
 from aim_tune.evaluate.outcomes import Floats, Outcome
 from aim_tune.results.budget import Budget
+from aim_tune.results.choice import front_of
 from aim_tune.results.paired import is_near_chance
 from aim_tune.search.space import Candidate, way_of
 from aim_tune.search.standings import Mean, comparable_losses, mean_of, rising
@@ -118,12 +119,7 @@ class SuccessiveHalving:
         return [each for each in best if self.lead(best[0].config, each.config).chance_under(0) >= HOPELESS / 2]
 
     def front(self) -> list[Candidate]:
-        """The finalists that lose less than every cheaper one, cheapest first."""
-        front: list[Tried] = []
-        for each in sorted(self.tried.values(), key=lambda each: (each.candidate.cost, each.loss)):
-            if each.finalist and (not front or each.loss < front[-1].loss):
-                front.append(each)
-        return [each.candidate for each in front]
+        return [each.candidate for each in front_of(self.tried.values(), "candidate.cost")]
 
     def chance_safe(self, config: AimConfig) -> float:
         """Roughly, that the holdout would find its loss within the limit. Greedy and expected scores count alike."""

@@ -19,7 +19,7 @@ from aim_tune.evaluate.measurements import Measurements, Progress
 from aim_tune.evaluate.process_group import ProcessGroup
 from aim_tune.evaluate.subject import Subject
 from aim_tune.results.budget import NothingFits
-from aim_tune.results.choice import decide, without_choice
+from aim_tune.results.choice import decide_or_explain
 from aim_tune.results.costing import Costing
 from aim_tune.results.folder import MEASUREMENTS, SCORING_RULES, claimed
 from aim_tune.results.holdout import Holdout
@@ -116,10 +116,7 @@ def run_search(
             provenance=identity | _provenance(subject, len(search_places), holdout),
             seconds=seconds,
         )
-        try:
-            run = decide(run)
-        except NothingFits as error:
-            run = without_choice(run, str(error))
+        run = decide_or_explain(run)
 
         # Stored settings have a name in the place of a user's function.
         runnable = {as_stored(point.config): point.config for point in points}
