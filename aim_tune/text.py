@@ -11,6 +11,10 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else " " for char in text)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def plain_console() -> Console:
     """A console that never reads users' text as markup. Piped output gets a wide page, so that tables do not wrap."""
     console = Console(markup=False, emoji=False, highlight=False)

@@ -11,6 +11,7 @@ from aim_tune.config import AimConfig
 from aim_tune.files import write_whole
 from aim_tune.model_files import read_model
 from aim_tune.options import Generation, Sample, Search, Serving, take
+from aim_tune.progress import Progress
 from aim_tune.results.budget import SAFE_POINTS, Budget
 from aim_tune.results.result import Comparison, Result
 from aim_tune.search.plan import Plan
@@ -22,7 +23,6 @@ from analytic.steps.preprocess import Preprocessing
 
 if TYPE_CHECKING:
     from aim_tune.data import Slice
-    from aim_tune.evaluate.measurements import Progress
     from aim_tune.evaluate.subject import Subject
     from aim_tune.results.holdout import Holdout
 
@@ -38,7 +38,7 @@ def tune(
     text_tokens: int | None = None,
     out: str | Path | Callable[[str], Path] | None = None,
     images: bool = True,
-    progress: "Progress | None" = None,
+    progress: Progress | None = None,
     notify: Callable[[str], None] | None = None,
     **options: Any,
 ) -> Result:
@@ -117,7 +117,7 @@ def evaluate_setting(
     data: "str | Path | Slice | None" = None,
     *,
     baseline: AimConfig | None = None,
-    progress: "Progress | None" = None,
+    progress: Progress | None = None,
     **options: Any,
 ) -> Comparison:
     """Score `config` against the unreduced model, by the real `generate()`.

@@ -2,23 +2,25 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+
+from aim_tune.progress import Progress
 
 _LOG_EVERY_SECONDS = 30
 
 
 @contextmanager
-def progress_display() -> Iterator[Callable[[str, int, int], None]]:
+def progress_display() -> Iterator[Progress]:
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import Progress as Bar
 
     # Other libraries' advice and bars would bury ours. The user's own settings still win.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     console = Console(stderr=True)
     if not console.is_terminal:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    bar = Progress(console=console, transient=True, disable=not console.is_terminal, speed_estimate_period=3600)
+    bar = Bar(console=console, transient=True, disable=not console.is_terminal, speed_estimate_period=3600)
     task, logged = bar.add_task(""), ("", 0.0)
 
     def show(step: str, done: int, total: int) -> None:

@@ -21,10 +21,8 @@ from aim_tune.evaluate.outcomes import Floats, Judge
 from aim_tune.evaluate.process_group import ProcessGroup
 from aim_tune.evaluate.sharing import share_out
 from aim_tune.evaluate.trace import trace_tokens
+from aim_tune.progress import Progress
 from aim_tune.results.holdout import Answer, TokenMap
-
-Progress = Callable[[str, int, int], None]
-"""Told the name of a step, how much of it is done, and its size."""
 
 
 class Weights(NamedTuple):

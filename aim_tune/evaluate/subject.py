@@ -8,11 +8,12 @@ from aim_tune.config import AimConfig
 from aim_tune.data import Slice
 from aim_tune.evaluate.evaluator import Evaluator
 from aim_tune.evaluate.lengths import AnswerLengths
-from aim_tune.evaluate.loading import load_model, load_processor, local_machine
+from aim_tune.evaluate.loading import LocalMachine, load_model, load_processor, local_machine
 from aim_tune.evaluate.measurement_cache import MeasurementCache
-from aim_tune.evaluate.measurements import Measurements, Progress, block_items
+from aim_tune.evaluate.measurements import Measurements, block_items
 from aim_tune.evaluate.prompts import Prompts
 from aim_tune.model_files import ModelFiles
+from aim_tune.progress import Progress
 from analytic.errors import InputError
 from analytic.request import Request
 
@@ -23,7 +24,7 @@ class Subject:
     data: Slice
     unreduced: AimConfig
     """The user's preprocessing, with no reduction."""
-    dtype: str
+    machine: LocalMachine
     prompts: Prompts
     lengths: AnswerLengths
 
@@ -41,10 +42,14 @@ class Subject:
             raise InputError(f"No item of {data.name} has an image or a video, so there is nothing to reduce.")
         if unreduced.frames and "video" not in kinds:
             raise InputError(f"`frames` samples videos, and {data.name} has none. Leave it out.")
-        dtype = local_machine(files, dtype).dtype
+        machine = local_machine(files, dtype)
         prompts = Prompts(load_processor(files), files.shape)
         prompts.check(data.items, unreduced)
-        return cls(files, data, unreduced, dtype, prompts, AnswerLengths(prompts, max_new_tokens))
+        return cls(files, data, unreduced, machine, prompts, AnswerLengths(prompts, max_new_tokens))
+
+    @property
+    def dtype(self) -> str:
+        return self.machine.dtype
 
     def requests(self, preprocessing: AimConfig, text_tokens: int | None = None) -> list[Request]:
         return [self.prompts.request(item, preprocessing, text_tokens) for item in self.data.items]

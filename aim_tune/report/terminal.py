@@ -12,7 +12,7 @@ from aim_tune.report.verdict import speed_text, verdict_text
 from aim_tune.results.budget import LEAST_SPEEDUP
 from aim_tune.results.outlook import Outlook
 from aim_tune.results.result import Comparison, Result
-from aim_tune.text import plain_console, printable, table_of
+from aim_tune.text import counted, plain_console, printable, table_of
 
 _SHOWN_ROWS = 8
 
@@ -57,7 +57,7 @@ def outlook_text(outlook: Outlook) -> str:
     parts = {
         "vision encoder": cost.vision_ms,
         "reading the prompt": cost.prefill_ms,
-        f"writing {deployment.answer_tokens} tokens": cost.request_ms - cost.ttft_ms,
+        f"writing {counted(deployment.answer_tokens, 'token')}": cost.request_ms - cost.ttft_ms,
     }
     shares = ", ".join(f"{name} {ms / cost.request_ms:.0%}" for name, ms in parts.items())
     lines = [
@@ -65,7 +65,7 @@ def outlook_text(outlook: Outlook) -> str:
         f"At best, a setting could make it {speed_text(outlook.best_speedup)} (predicted)."
         if outlook.best_speedup >= LEAST_SPEEDUP
         else "No setting is predicted to make it faster there.",
-        f"With {outlook.held_out_items} held-out items, the smallest loss that this slice can prove is "
+        f"With {counted(outlook.held_out_items, 'held-out item')}, the smallest loss that this slice can prove is "
         f"{outlook.least_provable_drop:.1f} points.",
         f"The search runs on {outlook.machine}, in {outlook.dtype}.",
     ]
@@ -90,7 +90,7 @@ def print_comparison(config: AimConfig, comparison: Comparison, notes: Sequence[
             f"\nChange in accuracy, with its 95% interval: {wording.interval_text(comparison.accuracy_change)}"
         )
     if changed := comparison.changed[:_SHOWN_ROWS]:
-        console.print(f"\n{len(comparison.changed)} answers changed. --json lists them all.")
+        console.print(f"\n{counted(len(comparison.changed), 'answer')} changed. --json lists them all.")
         cells = [
             (each.id, each.question.partition("\n")[0], each.unreduced, each.reduced, "|".join(each.answers))
             for each in changed

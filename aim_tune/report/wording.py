@@ -11,6 +11,7 @@ from aim_tune.results.choice import in_test_order
 from aim_tune.results.paired import is_near_chance
 from aim_tune.results.result import Comparison, Interval, Point, Result, baseline_name
 from aim_tune.results.verdict import timed_as_planned
+from aim_tune.text import counted
 
 _FOLDERS = re.compile(r"(?<![^\s('\"])(?:[A-Z]:|~)?[/\\](?=\S)(?:[^/\\\n;]*[/\\])+")
 _BASES = {"holdout": "measured on the holdout", "estimated": "estimated from the search", "published": "published"}
@@ -61,7 +62,7 @@ def timed_text(run: Result, point: Point) -> str | None:
     times = f"{number(timed.baseline_request_ms)} ms unreduced"
     if point.config != run.baseline.config:
         times = f"{speed_text(timed.speedup)}: {number(timed.request_ms)} ms against {times}"
-    return f"{times} (measured on {timed.device}; median of {timed.requests} single requests)"
+    return f"{times} (measured on {timed.device}; median of {counted(timed.requests, 'single request')})"
 
 
 def predicted_text(run: Result, point: Point) -> str:
@@ -69,7 +70,8 @@ def predicted_text(run: Result, point: Point) -> str:
     times = f"{number(run.baseline.request_ms)} ms unreduced"
     if point.config != run.baseline.config:
         times = f"{speed_text(run.speedup(point))}: {number(point.request_ms)} ms against {times}"
-    return f"{times} (predicted for {deployment.device.name}, with answers of {deployment.answer_tokens} tokens)"
+    answers = f"answers of {counted(deployment.answer_tokens, 'token')}"
+    return f"{times} (predicted for {deployment.device.name}, with {answers})"
 
 
 def quality_text(run: Result) -> str:

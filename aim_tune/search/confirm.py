@@ -17,6 +17,7 @@ from aim_tune.results.result import Point, Scores, SearchScore
 from aim_tune.search.contenders import contenders_of
 from aim_tune.search.estimates import with_estimates
 from aim_tune.search.halving import SuccessiveHalving
+from aim_tune.text import counted
 
 
 def points_of(found: SuccessiveHalving, costing: Costing) -> list[Point]:
@@ -70,7 +71,7 @@ def _confirm(
     measurements.deadline = float("inf")
     together = configs if budget.max_drop is None else configs[:1]
 
-    step = f"Confirming {1 + len(together)} settings on {len(holdout)} held-out items"
+    step = f"Confirming {counted(1 + len(together), 'setting')} on {counted(len(holdout), 'held-out item')}"
     if deadline < float("inf"):  # one batch runs however late it is
         measurements.answers(holdout[: measurements.block], together, step)
     measurements.deadline = deadline
@@ -83,7 +84,7 @@ def _confirm(
     results = {unreduced: compare(items, unreduced, answers[unreduced], None)}
     with suppress(OutOfTime):
         for config in configs:
-            step = f'Confirming "{found.work.costing.describe(config)}" on {len(places)} held-out items'
+            step = f'Confirming "{found.work.costing.describe(config)}" on {counted(len(places), "held-out item")}'
             answers[config] = measurements.answers(places, [config], step)[0]
             result = results[config] = compare(items, unreduced, answers[unreduced], answers[config])
             change = (found.trusts_labels and result.accuracy_change) or result.agreement_change

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import mean
 
-from aim_tune.evaluate.loading import LocalMachine
 from aim_tune.evaluate.subject import Subject
 from aim_tune.results.budget import NothingFits
 from aim_tune.results.outlook import Outlook
@@ -40,13 +39,12 @@ def check_any_answer_fits(space: Space) -> None:
         raise
 
 
-def outlook_of(subject: Subject, space: Space, holdout: Sequence[int], machine: LocalMachine) -> Outlook:
+def outlook_of(subject: Subject, space: Space, holdout: Sequence[int]) -> Outlook:
     unreduced, items = space.costing.unreduced_cost, [subject.data.items[place] for place in holdout]
-    least_ms = replace(space, encodings=space.every_encoding).outline()[1]["request_ms"].min()
-    best_speedup = max(1.0, unreduced.request_ms / float(least_ms))
+    best_speedup = max(1.0, unreduced.request_ms / space.least_request_ms())
     provable = least_provable_drop(groups_of(items))
     deployment = space.costing.deployment
-    return Outlook(deployment, unreduced, best_speedup, len(items), provable, machine.name, machine.dtype)
+    return Outlook(deployment, unreduced, best_speedup, len(items), provable, subject.machine.name, subject.dtype)
 
 
 def expected_work(space: Space, work: Work, trials: int, held_out: int) -> float:

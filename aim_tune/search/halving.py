@@ -17,6 +17,7 @@ from aim_tune.results.paired import is_near_chance
 from aim_tune.search.space import Candidate, way_of
 from aim_tune.search.standings import Mean, comparable_losses, mean_of, rising
 from aim_tune.search.work import Work
+from aim_tune.text import counted
 
 FIRST_RUNG_ITEMS = 8
 LABEL_WEIGHT = 0.5
@@ -67,8 +68,8 @@ class SuccessiveHalving:
         by_config = {candidate.config: candidate for candidate in candidates}
         return [by_config[config] for config in self.work.affordable(by_config, self.places[:items], most, least)]
 
-    def run_rung(self, candidates: Sequence[Candidate], items: int, what: str = "settings") -> None:
-        """Measure `candidates` together on the first `items`."""
+    def run_rung(self, candidates: Sequence[Candidate], items: int, what: str = "") -> None:
+        """Measure `candidates` together on the first `items`. `what` says more of them, for the progress line."""
         block = self.measurements.block
         if not self.tried:  # one block always runs, so that there is an answer however short the time is
             self._measure(candidates, min(items, block), what)
@@ -141,7 +142,7 @@ class SuccessiveHalving:
 
     def _measure(self, candidates: Sequence[Candidate], items: int, what: str) -> None:
         measurements, places = self.measurements, self.places[:items]
-        step = f"Trying {len(candidates)} {what} on {len(places)} items"
+        step = f"Trying {counted(len(candidates), 'setting')}{what} on {counted(len(places), 'item')}"
         with suppress(TooLarge):
             measurements.outcomes(places, [measurements.unreduced, *(each.config for each in candidates)], step)
         candidates = [each for each in candidates if each.config not in measurements.skipped]

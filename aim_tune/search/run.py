@@ -3,25 +3,23 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
 from aim_tune.config import AimConfig
-from aim_tune.data.media import joint_digest
 from aim_tune.evaluate.evaluator import TooLarge
-from aim_tune.evaluate.loading import best_device, local_machine
 from aim_tune.evaluate.measurement_cache import MeasurementCache
-from aim_tune.evaluate.measurements import Measurements, Progress
+from aim_tune.evaluate.measurements import Measurements
 from aim_tune.evaluate.process_group import ProcessGroup
 from aim_tune.evaluate.subject import Subject
+from aim_tune.progress import Progress
 from aim_tune.results.budget import NothingFits
 from aim_tune.results.choice import decide_or_explain
 from aim_tune.results.costing import Costing
-from aim_tune.results.folder import MEASUREMENTS, SCORING_RULES, claimed
+from aim_tune.results.folder import MEASUREMENTS, claimed
 from aim_tune.results.holdout import Holdout
 from aim_tune.results.outlook import Outlook
 from aim_tune.results.paired import split
@@ -30,6 +28,7 @@ from aim_tune.results.verdict import fastest_unproved
 from aim_tune.search.confirm import as_stored, confirm, points_of
 from aim_tune.search.forecast import check_any_answer_fits, expected_work, guess_answer_tokens, outlook_of
 from aim_tune.search.halving import SuccessiveHalving
+from aim_tune.search.identity import identity_of, provenance_of, run_name
 from aim_tune.search.maps import with_maps
 from aim_tune.search.plan import Plan
 from aim_tune.search.preprocessings import preprocessings_of
@@ -38,14 +37,11 @@ from aim_tune.search.space import Space
 from aim_tune.search.study import default_trials, run_study
 from aim_tune.search.timing import timings_of
 from aim_tune.search.work import Work
-from aim_tune.source_digest import source_digest
-from analytic.steps.preprocess import Preprocessing
+from aim_tune.text import counted
 
 SEARCH_SHARE_OF_TIME = 0.6
 _FIRST_ANSWERS = 16
 """The items whose answers show how long an answer is."""
-_HOLDOUT_RESERVE = 1.0
-"""What the race leaves for the contenders, as a share of the unreduced model's work on the holdout."""
 
 
 @dataclass(frozen=True)
@@ -70,14 +66,12 @@ def run_search(
     """`folder_for` makes the run folder's path from a name unique to this command, and `save` writes a result there."""
     items, time_limit = subject.data.items, plan.search.time_limit or math.inf
     search_places, holdout_places = split(items, plan.seed)
-    space, machine = _space(subject, plan), local_machine(subject.files, subject.dtype)
-
-    identity = _identity(subject, plan)
-    name = _run_name(subject, plan, identity)
+    space, identity = _space(subject, plan), identity_of(subject, plan)
+    name = run_name(subject, plan, identity)
     folder = folder_for(name)
     with _resumed(subject, folder, identity, listener.progress) as measurements:
         if measurements.processes.leads:
-            listener.outlook(outlook_of(subject, space, holdout_places, machine))
+            listener.outlook(outlook_of(subject, space, holdout_places))
         seconds = {"setup": time.monotonic() - start}
         with _timed(seconds, "search", measurements):
             space = _for_real_answers(space, plan, measurements, search_places)
@@ -113,7 +107,7 @@ def run_search(
             trials=tuple(trials),
             costing=space.costing,
             notes=tuple(notes),
-            provenance=identity | _provenance(subject, len(search_places), holdout),
+            provenance=identity | provenance_of(subject, len(search_places), holdout),
             seconds=seconds,
         )
         run = decide_or_explain(run)
@@ -121,7 +115,8 @@ def run_search(
         # Stored settings have a name in the place of a user's function.
         runnable = {as_stored(point.config): point.config for point in points}
         with _timed(seconds, "stopwatch", measurements):
-            run = _with_timings(run, measurements, holdout_places, runnable, f"{machine.name}, {machine.dtype}")
+            machine = f"{subject.machine.name}, {subject.dtype}"
+            run = _with_timings(run, measurements, search_places, holdout_places, runnable, machine)
         if folder is not None:
             try:
                 holdout = with_maps(holdout, holdout_places, measurements, runnable[run.chosen.config])
@@ -149,7 +144,9 @@ def _space(subject: Subject, plan: Plan) -> Space:
 def _for_real_answers(space: Space, plan: Plan, measurements: Measurements, places: Sequence[int]) -> Space:
     """Costed for the mean length of the unreduced model's first answers, unless the user gave a length."""
     places = _first_wave(measurements, places)
-    (answers,) = measurements.answers(places, [measurements.unreduced], f"Answering {len(places)} items unreduced")
+    (answers,) = measurements.answers(
+        places, [measurements.unreduced], f"Answering {counted(len(places), 'item')} unreduced"
+    )
     if plan.answer_tokens is None:
         tokens = round(mean(len(answer.tokens) for answer in answers[:_FIRST_ANSWERS]))
         space = replace(space, costing=space.costing.with_deployment(answer_tokens=tokens))
@@ -178,17 +175,22 @@ def _start_race(
         trials = plan.search.trials or default_trials(len(places))
         seconds = pace * expected_work(space, work, trials, len(holdout))
         listener.seconds_left(min(seconds, plan.search.time_limit or math.inf))
-    reserve = _HOLDOUT_RESERVE * work.price(unreduced, holdout)
+    reserve = work.price(unreduced, holdout)  # the race leaves the contenders as much as the unreduced model needs
     work.spend(unreduced, [*holdout, *places[:_FIRST_ANSWERS]])
     return SuccessiveHalving(measurements, places, plan.budget, work, reserve, deadline)
 
 
 def _with_timings(
-    run: Result, measurements: Measurements, holdout: Sequence[int], runnable: dict[AimConfig, AimConfig], device: str
+    run: Result,
+    measurements: Measurements,
+    searched: Sequence[int],
+    holdout: Sequence[int],
+    runnable: dict[AimConfig, AimConfig],
+    device: str,
 ) -> Result:
     configs = [runnable[point.config] for point in (run.chosen, fastest_unproved(run)) if point]
     try:
-        timings = timings_of(measurements, holdout, configs, run.costing.deployment.answer_tokens, device)
+        timings = timings_of(measurements, searched, holdout, configs, run.costing.deployment.answer_tokens, device)
     except TooLarge:
         return replace(run, notes=(*run.notes, "The stopwatch ran out of memory, so nothing was timed."))
     return replace(run, timings=timings)
@@ -217,44 +219,5 @@ def _timed(seconds: dict[str, float], step: str, measurements: Measurements) -> 
     seconds[f"{step}_encoding"] = _encoding_seconds(measurements) - encoding
 
 
-def _run_name(subject: Subject, plan: Plan, identity: dict[str, Any]) -> str:
-    fixed = sorted((name, value) for name, value in plan.fixed.items() if not callable(value))
-    search = (plan.search.trials, plan.search.passes, plan.search.search_inputs)
-    meaning = (plan.budget, plan.deployment, plan.answer_tokens, plan.statistic, plan.text_tokens, search, fixed)
-    return f"{Path(subject.files.source).name}-{joint_digest(identity, meaning)[:8]}"
-
-
-def _identity(subject: Subject, plan: Plan) -> dict[str, Any]:
-    """All that a stored measurement depends on."""
-    own_function = next(filter(callable, plan.fixed.values()), None)
-    return {
-        "scoring_rules": SCORING_RULES,
-        # A folder may move, so it is known by its content alone.
-        "model": f"the folder with content {subject.files.revision}" if subject.files.folder else subject.files.source,
-        "revision": subject.files.revision,
-        "dtype": subject.dtype,
-        **{each.name: getattr(subject.unreduced, each.name) for each in Preprocessing.parameters()},
-        "data_hash": subject.data.digest,
-        "max_new_tokens": subject.lengths.max_new_tokens,
-        "seed": plan.seed,
-        "own_ranker": own_function and source_digest(own_function),
-    }
-
-
 def _encoding_seconds(measurements: Measurements) -> float:
     return measurements.evaluator.features.seconds if "evaluator" in vars(measurements) else 0.0
-
-
-def _provenance(subject: Subject, search_items: int, holdout: Holdout) -> dict[str, Any]:
-    versions = {}
-    for name in ("aim-tune", "torch", "transformers", "optuna"):
-        with suppress(PackageNotFoundError):
-            versions[name] = version(name)
-    return {
-        "model": subject.files.source,
-        "demo": subject.data.is_demo,
-        "search_items": search_items,
-        "holdout_rows": [item.row for item in holdout.items],
-        "evaluated_on": best_device().type,
-        "versions": versions,
-    }

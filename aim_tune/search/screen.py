@@ -13,7 +13,7 @@ from aim_tune.search.space import Candidate, Space, sees_more, way_of
 
 MOST_SCREENED = 16
 SURVIVORS = 2
-_WHAT = "settings of the input and the encoder"
+_WHAT = " of the input and the encoder"
 _SIZES = (32, 16, 8, 4)
 _ENOUGH_ITEMS = 16
 _SHARE_OF_WORK = 0.45
@@ -71,7 +71,7 @@ def entrants_of(space: Space) -> list[Entrant]:
 
 def _useful_entrants(space: Space) -> list[Entrant]:
     costing, rungs = space.costing, len(space.ladder)
-    configs, costs = space.outline()
+    configs, costs = space.outline, space.outline_costs
     load = budget_used(costs, costing.limits(space.budget)).reshape(-1, rungs)
     cost, memory_gb = (costs[key].reshape(-1, rungs) for key in (space.budget.objective, "memory_gb"))
     has_more, rows = sees_more(costing, space.encodings), {each: row for row, each in enumerate(space.encodings)}

@@ -6,6 +6,7 @@ are dear to compute. Its *reduction* (merging and pruning) acts on those feature
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
 from typing import Self
 
@@ -78,15 +79,23 @@ class Space:
         every_encoding = [replace(base, **values) for base in costing.preprocessings for values in timed]
         return cls(costing, budget, encodings, reductions, ladder, baselines, every_encoding)
 
-    def outline(self) -> tuple[list[AimConfig], CostColumns]:
-        """Every encoding under every reduction of the ladder, in that order, with their costs."""
-        configs = [replace(encoding, **values) for encoding in self.encodings for values in self.ladder]
-        return configs, self.costing.table(configs)
+    @cached_property
+    def outline(self) -> list[AimConfig]:
+        """Every encoding under every reduction of the ladder, in that order."""
+        return self._on_the_ladder(self.encodings)
+
+    @cached_property
+    def outline_costs(self) -> CostColumns:
+        return self.costing.table(self.outline)
+
+    def least_request_ms(self) -> float:
+        """Of any setting, whether or not this budget would search it."""
+        return float(self.costing.table(self._on_the_ladder(self.every_encoding))["request_ms"].min())
 
     def check_budget(self) -> None:
         """Raise `NothingFits` unless some setting does."""
         alternatives = (config for configs in self.baselines.values() for config in configs)
-        configs = [*self.outline()[0], *alternatives, self.costing.unreduced]
+        configs = [*self.outline, *alternatives, self.costing.unreduced]
         costs, limits = self.costing.table(configs), self.costing.limits(self.budget)
         if (load := budget_used(costs, limits)).min() > 1:
             closest = np.lexsort((costs["llm_tflops"], load))[0]
@@ -97,6 +106,9 @@ class Space:
         """The reductions of `encodings`, the baselines, and the settings that were `tried` before."""
         searched = [config for encoding in encodings for config in self._reductions_of(encoding)]
         return thin_out(self.costing, self.budget, searched, self.baselines, tried)
+
+    def _on_the_ladder(self, encodings: Sequence[AimConfig]) -> list[AimConfig]:
+        return [replace(encoding, **values) for encoding in encodings for values in self.ladder]
 
     def _reductions_of(self, encoding: AimConfig) -> list[AimConfig]:
         """Without those that gain next to nothing on the encoding alone. Only luck could make one of them win."""

@@ -18,13 +18,21 @@ _STEP = "Timing whole requests"
 
 
 def timings_of(
-    measurements: Measurements, holdout: Sequence[int], configs: Sequence[AimConfig], answer_tokens: int, device: str
+    measurements: Measurements,
+    searched: Sequence[int],
+    holdout: Sequence[int],
+    configs: Sequence[AimConfig],
+    answer_tokens: int,
+    device: str,
 ) -> tuple[Timed, ...]:
-    """The unreduced model's, and that of each of `configs`. All answers have the same length."""
+    """The unreduced model's, and that of each of `configs`. All answers have the same length.
+
+    One of the `searched` items warms the model up, and the timed ones are held out.
+    """
     configs = list(dict.fromkeys([measurements.unreduced, *configs]))
     answer_tokens = min(answer_tokens, MOST_ANSWER_TOKENS)
-    warm_up, *places = _distinct_requests(measurements, holdout)
-    places = places[: np.clip(len(holdout) // _ITEMS_FOR_EACH, *TIMED_REQUESTS)] or [warm_up]
+    warm_up = _distinct_requests(measurements, searched)[0]
+    places = _distinct_requests(measurements, holdout)[: np.clip(len(holdout) // _ITEMS_FOR_EACH, *TIMED_REQUESTS)]
     # Times compare only with those that were taken in turn with them.
     kind = f"timed on {device}, {answer_tokens} tokens, in turns of {[str(config) for config in configs]}"
     if measurements.measured(kind, places, configs) < len(places):

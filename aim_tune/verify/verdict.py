@@ -12,6 +12,7 @@ from aim_tune.data import Item, after_reasoning
 from aim_tune.evaluate.compare import agreement_of, percent
 from aim_tune.export.manifest import setting_id
 from aim_tune.export.points import load_measured, point_for
+from aim_tune.progress import Progress
 from aim_tune.results.holdout import Answer, Holdout, load_holdout
 from aim_tune.results.result import Point, Result, folder_of
 from aim_tune.verify.client import Reply, Server
@@ -24,8 +25,6 @@ from analytic.errors import InputError
 FORMAT_VERSION = 1
 KEY_VARIABLE, STOCK_KEY_VARIABLE = "AIM_TUNE_API_KEY", "AIM_TUNE_STOCK_API_KEY"
 MOST_CONCURRENCY = 128
-
-Progress = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True)

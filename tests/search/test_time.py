@@ -78,6 +78,20 @@ def test_the_stopwatch_takes_turns_on_requests_that_were_not_warmed_up(recorded)
     assert not {pixels for pixels, _ in timed[:2]} & {pixels for pixels, _ in timed[2:]}
 
 
+def test_a_single_held_out_image_is_not_warmed_up_either(search, slow, tmp_path):
+    seen, greedy = [], Evaluator.greedy
+
+    def note(self, inputs, *arguments, **options):
+        if "pixel_values" in inputs:
+            seen.append(inputs["pixel_values"].sum().item())
+        return greedy(self, inputs, *arguments, **options)
+
+    with patch.object(Evaluator, "greedy", note):
+        options = dict(budget=Budget(fraction=0.7), search_inputs=False, max_new_tokens=2, trials=1)
+        run = search(data=save_slice(tmp_path / "slice", media=2), device=slow, **options)
+    assert run.timed.requests == 1 and seen[0] == seen[1] != seen[2] == seen[3]
+
+
 def test_a_speedup_that_nothing_reaches_is_refused_before_the_weights(search):
     with patch("aim_tune.evaluate.subject.load_model", side_effect=AssertionError), pytest.raises(NothingFits):
         search(budget=Budget(speedup=2))
