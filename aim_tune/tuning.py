@@ -1,23 +1,19 @@
 """The library's two entry points, `tune` and `evaluate_setting`. Torch loads only if a model is to be run."""
 
-import json
 import time
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aim_tune.config import AimConfig
-from aim_tune.files import write_whole
 from aim_tune.model_files import read_model
 from aim_tune.options import Generation, Sample, Search, Serving, take
+from aim_tune.profiling.local import is_unmeasured, measure_if_new
 from aim_tune.progress import Progress
 from aim_tune.results.budget import SAFE_POINTS, Budget
 from aim_tune.results.result import Comparison, Result
 from aim_tune.search.plan import Plan
-from analytic.device_files import devices_folder, saved_files
 from analytic.errors import InputError
-from analytic.hardware import Device
 from analytic.presets import DEFAULT_PRESET, PRESETS
 from analytic.steps.preprocess import Preprocessing
 
@@ -25,9 +21,6 @@ if TYPE_CHECKING:
     from aim_tune.data import Slice
     from aim_tune.evaluate.subject import Subject
     from aim_tune.results.holdout import Holdout
-
-LOCAL = "local"
-_CALIBRATION_SECONDS = 12
 
 
 def tune(
@@ -58,6 +51,7 @@ def tune(
     notify = notify or (lambda text: None)
 
     def planned() -> Plan:
+        measure_if_new(serving.device, notify)
         deployment, answer_tokens = serving.deployment(), serving.answer_tokens
         return Plan(budget, deployment, serving.statistic, fixed, search, text_tokens, sample.seed, answer_tokens)
 
@@ -75,13 +69,11 @@ def tune(
         return run
     if model is None:
         raise InputError("`data` is scored with a model. Give `model` too.")
-    must_calibrate = serving.device.strip().lower() == LOCAL and LOCAL not in saved_files()
-    plan = None if must_calibrate else planned()  # a wrong device is refused before anything slow
+    # A wrong device is refused before anything slow, and a wrong model or data before this machine is measured.
+    plan = None if is_unmeasured(serving.device) else planned()
     subject = _subject(model, data, unreduced, sample, generation)
     AimConfig.check_searchable(serving.target, subject.files.shape.model_type)
-    if plan is None:
-        _calibrate_here(notify)
-        plan = planned()
+    plan = plan or planned()
 
     from aim_tune.report.run_files import write_run
     from aim_tune.report.terminal import duration_text, outlook_text
@@ -95,20 +87,6 @@ def tune(
 
     listener = Listener(progress, lambda each: notify(outlook_text(each)), lambda each: notify(duration_text(each)))
     return run_search(subject, plan, start, folder_for, save, listener)
-
-
-def _calibrate_here(notify: Callable[[str], None]) -> None:
-    """A short `aim-tune calibrate`. Under torchrun the other processes wait, so that they do not disturb it."""
-    from aim_tune.evaluate.process_group import ProcessGroup
-    from aim_tune.profiling.calibrate import calibrate
-
-    def measure() -> Device:
-        notify(f"Measuring this machine once, to save it as the device {LOCAL}. Keep it idle for a moment.")
-        return calibrate(LOCAL, _CALIBRATION_SECONDS, lambda done: None)[0]
-
-    device = ProcessGroup().from_leader(measure)
-    devices_folder().mkdir(parents=True, exist_ok=True)
-    write_whole(devices_folder() / f"{LOCAL}.json", json.dumps(asdict(device), indent=2) + "\n")
 
 
 def evaluate_setting(

@@ -16,6 +16,9 @@ from analytic.hardware import Device
 
 DeviceFile = TypeVar("DeviceFile")
 
+LOCAL = "local"
+"""The name under which this machine is saved."""
+
 _REQUIRED = ("peak_tflops", "bandwidth_gbs", "memory_gb")
 _MAY_BE_ZERO = {
     "launch_us",

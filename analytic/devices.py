@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from importlib.resources import files
 from pathlib import Path
 
-from analytic.device_files import Description, read_device_file, saved_files
+from analytic.device_files import LOCAL, Description, read_device_file, saved_files
 from analytic.errors import InputError
 from analytic.hardware import AttentionFit, Device, EagerFit, MatmulFit
 
@@ -79,6 +79,8 @@ def find_device(name_or_file: str | Path) -> Device:
             return _from_file(path)
     if built_in := built_in_name(name):
         return _built_in(built_in)
+    if name.lower() == LOCAL:
+        raise InputError(f"The device {LOCAL} is this machine, which is not measured yet. Run `aim-tune calibrate`.")
     names = [*DATASHEETS, *saved]
     close = get_close_matches(name.lower(), names, n=1)
     raise InputError(

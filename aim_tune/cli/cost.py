@@ -7,13 +7,14 @@ from typing import Annotated, Any
 from typer import Option
 
 from aim_tune.cli import options
-from aim_tune.cli.devices import LOCAL
+from aim_tune.cli.progress import tell
 from aim_tune.cli.workload import Workload, from_flags, from_slice
 from aim_tune.config import AimConfig
 from aim_tune.model_files import ModelFiles, read_model
 from aim_tune.options import Serving
+from aim_tune.profiling.local import measure_if_new
 from analytic.cost import STATISTICS, Deployment, bounds_of, cost_of, least_cost, typical_request
-from analytic.device_files import saved_files
+from analytic.device_files import LOCAL, saved_files
 from analytic.errors import InputError
 from analytic.presets import DEFAULT_PRESET
 from analytic.request import Request
@@ -62,6 +63,8 @@ def cost(
     if measure and LOCAL in saved_files():
         by_device[0].setdefault("device", LOCAL)
     config, servings = AimConfig(**setting), [Serving(**flags) for flags in by_device]
+    for serving in servings:
+        measure_if_new(serving.device, tell)
     deployments, statistic = [serving.deployment() for serving in servings], servings[0].statistic
     name = DEFAULT_PRESET if model is None else model
     files, items = read_model(name), options.slice_from(data, sample, reading)

@@ -10,13 +10,11 @@ from rich.console import Console
 from typer import Option
 
 from aim_tune.cli import options
-from aim_tune.files import write_whole
+from aim_tune.profiling.local import device_path, save_device
 from aim_tune.text import plain_console, table_of
-from analytic.device_files import devices_folder
+from analytic.device_files import LOCAL
 from analytic.devices import built_in_name, known_devices
 from analytic.errors import InputError
-
-LOCAL = "local"
 
 
 def devices(as_json: options.Json = False) -> None:
@@ -62,10 +60,10 @@ def calibrate(
         raise InputError(f"--name must be up to 64 letters, digits, dots and dashes, such as my-l4; not {name!r}.")
     if built_in_name(name):
         raise InputError(f"{name} names a built-in device. Choose another --name, such as my-{name}.")
-    path = out or devices_folder() / f"{name.lower()}.json"
+    path = out or device_path(name)
     if path.suffix.lower() != ".json" or path.is_dir():
         raise InputError(f"--out must name a .json file, not {path}.")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)  # a place that cannot be made is refused before the timing
 
     from rich.progress import Progress
 
@@ -74,7 +72,7 @@ def calibrate(
     with Progress(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Timing this machine", total=1)
         device, error = calibration.calibrate(name, seconds, lambda done: bar.update(task, completed=done))
-    write_whole(path, json.dumps(asdict(device), indent=2) + "\n")
+    save_device(device, path)
     if as_json:
         print(json.dumps({**asdict(device), "device": str(out or name), "path": str(path), "median_fit_error": error}))
         return

@@ -1,7 +1,6 @@
 """`aim-tune eval`."""
 
 import json
-import os
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from aim_tune.cli import options
-from aim_tune.cli.progress import progress_display
+from aim_tune.cli.progress import is_leader, progress_display
 from aim_tune.config import AimConfig
 from aim_tune.files import write_whole
 from aim_tune.options import Sample, Serving
@@ -60,7 +59,7 @@ def evaluate(
     items = load_slice(options.slice_from(data, sample, reading), Sample(**sample), baseline)
     with progress_display() as progress:
         comparison = evaluate_setting(model, setting, items, baseline=baseline, progress=progress, **generation)
-    if os.environ.get("RANK", "0") != "0":
+    if not is_leader():
         return
     about = {"evidence": "measured", "model": model, "data": items.name, "config": setting.to_dict()}
     about["baseline_config"] = baseline.to_dict()

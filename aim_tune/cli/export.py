@@ -9,12 +9,12 @@ from typer import Option
 
 from aim_tune.cli import options
 
-_TARGETS = "transformers, vllm, sglang or llama.cpp"
-
 
 def export(
     run: options.Run,
-    target: Annotated[str | None, Option(help=f"{_TARGETS}. By default, the one that was searched for.")] = None,
+    target: Annotated[
+        str | None, Option(help=f"{options.EXPORT_TARGETS}. By default, the one that was searched for.")
+    ] = None,
     out: Annotated[Path | None, Option(help="A new folder. By default, one inside RUN.")] = None,
     model: Annotated[Path | None, Option(help="The tuned model's folder, if it has moved.")] = None,
     as_json: options.Json = False,

@@ -27,6 +27,7 @@ BUDGET = "Budget (limits can be combined; the default is --max-drop 3)"
 SERVING = "Where it will serve"
 OUTPUT = "Output"
 
+EXPORT_TARGETS = "transformers, vllm, sglang or llama.cpp"
 _METRICS = "choice, yes-no, count, number, date, json, box, exact, free-form, vqa, relaxed, auto or FILE.py:FUNCTION"
 _READING = [
     Parameter("The folder of images and videos, if they are not beside the data file.", name="media_dir", type=Path),

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from aim_tune.cli import options
+from aim_tune.cli.progress import tell
 from aim_tune.files import write_whole
+from aim_tune.profiling.local import measure_if_new
 from analytic.errors import InputError, one_of
 
 if TYPE_CHECKING:
@@ -79,6 +81,7 @@ def _on_device(run: "Result", device: str) -> "Result":
     from aim_tune.results.budget import NothingFits
     from aim_tune.results.choice import decide, on_deployment
 
+    measure_if_new(device, tell)
     run = on_deployment(run, device)
     with suppress(NothingFits):
         return decide(run)

@@ -1,6 +1,7 @@
 """Progress on stderr: a bar with the time left on a terminal, and plain lines in a log."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,15 @@ from contextlib import contextmanager
 from aim_tune.progress import Progress
 
 _LOG_EVERY_SECONDS = 30
+
+
+def tell(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def is_leader() -> bool:
+    """Under torchrun, only the first process prints a result."""
+    return os.environ.get("RANK", "0") == "0"
 
 
 @contextmanager

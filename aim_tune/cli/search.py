@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shlex
 import sys
 from pathlib import Path
@@ -11,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Context, Option
 
 from aim_tune.cli import options
-from aim_tune.cli.progress import progress_display
+from aim_tune.cli.progress import is_leader, progress_display, tell
+from aim_tune.profiling.local import measure_if_new
 from aim_tune.results.budget import Budget, NothingFits
 from analytic.errors import InputError
 
@@ -65,17 +65,13 @@ def search(
     )
     with progress_display() as progress:
         items = options.slice_from(data, sample, reading)
-        run = tune(model, items, out=out or default_folder, images=images, progress=progress, notify=_tell, **given)
-    if os.environ.get("RANK", "0") != "0":
+        run = tune(model, items, out=out or default_folder, images=images, progress=progress, notify=tell, **given)
+    if not is_leader():
         return
     if folder is None:
         _show_and_keep_plan(run, as_json)
     else:
         _show(run, folder, as_json)
-
-
-def _tell(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 def _show_and_keep_plan(run: "Result", as_json: bool) -> None:
@@ -95,10 +91,10 @@ def _keep_plan(run: "Result", folder: Path, as_json: bool) -> None:
     try:
         write_copy(run, folder)
     except OSError as error:
-        _tell(f"The answer stands, but {folder} could not be written ({error.strerror}). Give another --out.")
+        tell(f"The answer stands, but {folder} could not be written ({error.strerror}). Give another --out.")
     else:
         if as_json:
-            _tell(f"Wrote {folder}")
+            tell(f"Wrote {folder}")
 
 
 def select(
@@ -121,9 +117,11 @@ def select(
     from aim_tune.results.result import Result, folder_of
 
     loaded, budget = Result.load(run), Budget(**limits)
+    if len(serving) > 1 and out is not None:
+        raise InputError("A run folder holds one choice. With --out, give one --device.")
+    for flags in serving:
+        measure_if_new(flags.get("device"), tell)
     if len(serving) > 1:
-        if out is not None:
-            raise InputError("A run folder holds one choice. With --out, give one --device.")
         _compare_devices(loaded, budget, keep_limits, trial, serving, as_json)
         return
     chosen = choice.select(loaded, budget, keep_limits=keep_limits, trial=trial, **serving[0])

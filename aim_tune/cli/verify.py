@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from aim_tune.verify.throughput import Throughput
     from aim_tune.verify.verdict import Verdict
 
-_TARGETS = "transformers, vllm, sglang or llama.cpp"
-
 
 def verify(
     run: options.Run,
@@ -29,7 +27,7 @@ def verify(
     limit: Annotated[int, Option(min=1, help="Held-out items to send, at most.")] = 32,
     min_agreement: Annotated[float, Option(min=0, max=100, help="Percent of answers that must match.")] = 80,
     timeout: Annotated[float, Option(min=0.1, max=86400, metavar="SECONDS", help="For each request.")] = 120,
-    target: Annotated[str | None, Option(help=f"{_TARGETS}. By default, what the server says.")] = None,
+    target: Annotated[str | None, Option(help=f"{options.EXPORT_TARGETS}. By default, what the server says.")] = None,
     served_model: Annotated[str | None, Option(help="The model to ask, if the server has several.")] = None,
     stock_model: Annotated[str | None, Option(help="The same for the server at --stock-url.")] = None,
     as_json: options.Json = False,

@@ -1,9 +1,14 @@
+from dataclasses import replace
+from unittest.mock import patch
+
 import pytest
 import typer
 from typer.testing import CliRunner
 
+from aim_tune import Budget, tune
 from aim_tune.cli import options
 from aim_tune.cli.app import app
+from analytic.devices import find_device
 from analytic.errors import InputError
 
 
@@ -42,3 +47,17 @@ def test_prices_that_do_not_pair_with_the_devices_are_refused(devices, prices):
 def test_a_search_refuses_several_devices():
     with pytest.raises(InputError, match="plans for one --device"):
         CliRunner().invoke(app, ["--device", "l4", "--device", "h100"], catch_exceptions=False)
+
+
+@pytest.mark.parametrize("words", ["cost", "--budget-tflops 15", "select RUN", "plot RUN"])
+def test_every_command_measures_the_device_local_on_first_use(command, tmp_path, words):
+    tune(budget=Budget(tflops=15), out=tmp_path / "RUN")
+    here = replace(find_device("l4"), name="local")
+    with patch("aim_tune.profiling.calibrate.calibrate", return_value=(here, 0.0)) as calibrate:
+        assert [command(*words.split(), "--device", "Local")[0] for _ in range(2)] == [0, 0]
+    assert calibrate.call_count == 1 and find_device("local") == here
+
+
+def test_the_library_says_how_to_measure_the_device_local():
+    with pytest.raises(InputError, match="not measured yet.*Run `aim-tune calibrate`"):
+        find_device("local")
