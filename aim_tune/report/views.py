@@ -65,8 +65,6 @@ class View:
         if self.point.holdout is None:
             measure = f"aim-tune eval --model MODEL --data DATA --config {folder}"
             commands.append(("Measure it on your MODEL and DATA before you serve it", measure))
-        if self.run.evidence == "published":  # there is no model to export
-            return commands
         when = "Write the files that serve it" if self.verdict == "use" else "To serve it all the same"
         return [*commands, (when, f"aim-tune export {folder}")]
 

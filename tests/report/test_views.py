@@ -55,6 +55,14 @@ def test_each_command_gives_its_setting(command, paper_folder, tmp_path, source)
         assert (status, flag, json.loads(out)["chosen"]["config"]) == (0, "--out", view.point.config.to_dict())
 
 
+def test_the_commands_of_a_published_plan_end_in_its_export(command, paper_folder, tmp_path):
+    shutil.copytree(paper_folder, tmp_path / "RUN")
+    choice = next(view for view in views_of(Result.load("RUN")) if view.is_choice)
+    status, out, _ = command(*shlex.split(choice.commands[-1][1])[1:], "--json")
+    manifest = json.loads(out)
+    assert (status, manifest["evidence"], manifest["config"]) == (0, "published", choice.point.config.to_dict())
+
+
 def test_a_setting_that_is_slower_and_no_better_is_never_exported():
     slow, fast = AimConfig(0.25, 14, 22, frames=192), AimConfig(0.25)
     changes = {slow: Interval(-1, -2, 0, -2), fast: Interval(-1, -2, 0, -2)}
