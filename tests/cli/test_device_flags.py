@@ -59,5 +59,5 @@ def test_every_command_measures_the_device_local_on_first_use(command, tmp_path,
 
 
 def test_the_library_says_how_to_measure_the_device_local():
-    with pytest.raises(InputError, match="not measured yet.*Run `aim-tune calibrate`"):
+    with pytest.raises(InputError, match=r"not measured yet.*Run `aim-tune calibrate`"):
         find_device("local")
