@@ -31,6 +31,7 @@ _MAY_BE_ZERO = {
     "pass_us",
     "exp_ns",
     "cached_ns",
+    "reread_rows",
 }
 
 

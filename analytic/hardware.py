@@ -30,6 +30,8 @@ class AttentionFit:
     """Unhidden passes over q, k, v and the output."""
     cached_ns: float = 0.0
     """While decoding, the time of one query head's work on one cached number, beyond reading it. A GPU hides it."""
+    reread_rows: float = 0.0
+    """On a CPU, each block of queries reads all the keys again, which takes as long as this many more queries."""
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,7 @@ def attention(
         width, tail = _round_up(head_dim, WARP), fit.tail * device.sms * TILE * reach
     else:
         scores = (square + diagonal_blocks(tokens, CPU_KEY_BLOCK)) / 2 if causal else square
+        scores = scores * (1 + fit.reread_rows / _cpu_query_block(tokens))
         width, tail = head_dim, 0
     score_ms = 4 * 128 * (width + fit.softmax_dims) / (128 + fit.softmax_dims) / (device.peak_tflops * 1e9)
     return Work(
@@ -161,6 +162,11 @@ def transposition(device: Device, moved_bytes: Amount) -> Work:
 def diagonal_blocks(tokens: Amount, side: Amount) -> Amount:
     """The cells in the diagonal blocks of a square matrix, which a causal kernel computes whole."""
     return tokens // side * side**2 + (tokens % side) ** 2
+
+
+def _cpu_query_block(tokens: Amount) -> Amount:
+    """How many queries PyTorch's CPU attention takes at a time. It goes through all the keys again for each block."""
+    return np.select([np.less(tokens, 192), np.less(tokens, 768)], [32, 64], 256)
 
 
 def _transfer_ms(device: Device, moved_bytes: Amount) -> Amount:

@@ -82,6 +82,7 @@ def fit_probes(device: Device, probes: Sequence[Probe], measured_ms: NDArray[np.
         del ranges["matmul.wave_share"], ranges["attention.tail"]
         ranges["eager.exp_ns"] = (0, 0.3, 50)
         ranges["attention.cached_ns"] = (0, 0.3, 50)
+        ranges["attention.reread_rows"] = (0, 10, 200)
     ranges = {f"device.{path}": bounds for path, bounds in ranges.items()} | {"start_us": (0, 30, 1000)}
     weights = [probe.weight for probe in probes for _ in probe.runs]
     timed = fit(_Timed(device), ranges, partial(_predict_ms, probes), measured_ms, weights)

@@ -54,6 +54,14 @@ def test_a_window_and_causality_save_the_scores_that_they_mask():
     assert windowed / full == pytest.approx(4096 / 65536, rel=0.05)
 
 
+def test_a_cpu_pays_for_reading_the_keys_again_for_each_block_of_queries():
+    plain = replace(find_device("l4"), kind="cpu")
+    rereading = replace(plain, attention=replace(plain.attention, reread_rows=16))
+    lengths = np.array([191, 192, 767, 768])  # either side of PyTorch's changes to blocks of 64 and of 256
+    slow, fast = (kernels.attention(each, lengths, 12, 12, 64, causal=False) for each in (rereading, plain))
+    assert slow.arithmetic_ms / fast.arithmetic_ms == pytest.approx([48 / 32, 80 / 64, 80 / 64, 272 / 256])
+
+
 def test_appending_to_the_cache_is_limited_by_the_sms_or_by_memory():
     device = find_device("a100-80gb")
     plain_ms = kernels.passes(device, 1e9, 0).memory_ms

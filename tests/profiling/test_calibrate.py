@@ -22,7 +22,7 @@ CPU = replace(
     float32_tflops=0.2,
     bandwidth_gbs=30,
     matmul=MatmulFit(60, 1.0, 0.55, 1.3, 0, 0.8),
-    attention=AttentionFit(90, 0.4, 80, 0, 5, 0.3),
+    attention=AttentionFit(90, 0.4, 80, 0, 5, 0.3, 18),
     eager=EagerFit(11, 1.5, 1.1, 0, 0.4, 12, 6),
 )
 
