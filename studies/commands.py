@@ -20,13 +20,15 @@ from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
 from aim_tune import AimConfig, Budget, Result, evaluate_setting, select, tune
 from aim_tune.data import demo_slice, media_bytes, read_slice
-from aim_tune.export.write import export_run
+from aim_tune.export.write import SCRIPT, export_run
 from aim_tune.report.page import page_html
 from aim_tune.report.plot import draw_fronts, render
 from aim_tune.results.holdout import load_holdout
+from aim_tune.verify.verdict import verify_server
 from analytic.cost import Deployment, cost_of
 from analytic.devices import find_device, known_devices
 from analytic.presets import PRESETS
+from studies.servers import serving
 from studies.workloads import SMALL
 
 # A forked child inherits its parent's peak, so the command is started from a small process in between.
@@ -81,6 +83,8 @@ def run_rows(items: int, trials: int) -> None:
     row("plot", f"plot {run}", lambda: render(draw_fronts([Result.load(run)])))
     row("report", f"report {run}", lambda: page_html(Result.load(run), load_holdout(run)))
     row("export", f"export {run}", lambda: export_run(run))
+    with serving([export_run(run).folder.resolve() / SCRIPT], Path("server.log").resolve()) as url:
+        row("verify", f"verify {run} --url {url} --limit 128", lambda: verify_server(run, url, limit=128))
 
 
 def main() -> None:

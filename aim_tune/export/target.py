@@ -13,6 +13,8 @@ from aim_tune.results.holdout import load_holdout
 from aim_tune.results.result import Result
 
 LOOPBACK = ("--host", "127.0.0.1")
+_SCRIPT_FOLDER = '"$(dirname "$(realpath "$0")")"'
+"""An export is copied to the server, so its script finds the folder when it runs."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,8 @@ class ExportJob:
 
 @dataclass(frozen=True)
 class Package:
-    serve: Sequence[str]
-    """The words of the command that starts the server."""
+    serve: Sequence[str | Path]
+    """The words of the command that starts the server. A Path among them is the export's own folder."""
     install: Sequence[str] = ()
     files: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
@@ -66,4 +68,5 @@ class Package:
         lines = ["#!/bin/sh", "# Further flags, such as --port, are passed on."]
         if self.banner:
             lines.append(f"printf '%s\\n' {shlex.quote(self.banner)} >&2")
-        return "\n".join([*lines, f'exec {shlex.join(self.serve)} "$@"', ""])
+        words = [_SCRIPT_FOLDER if isinstance(word, Path) else shlex.quote(word) for word in self.serve]
+        return "\n".join([*lines, f'exec {" ".join(words)} "$@"', ""])

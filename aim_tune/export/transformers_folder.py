@@ -32,7 +32,7 @@ def pack(job: ExportJob) -> Package:
         files[generation.name] = generation.read_text(encoding="utf-8")
     files["requirements.txt"] = "\n".join([*requirements(*_NEEDED), "transformers[serving]"]) + "\n"
     return Package(
-        serve=["transformers", "serve", str(job.folder), "--trust-remote-code", *job.dtype_words(), *LOOPBACK],
+        serve=["transformers", "serve", job.folder, "--trust-remote-code", *job.dtype_words(), *LOOPBACK],
         install=["pip", "install", "-r", str(job.folder / "requirements.txt")],
         files=files,
     )

@@ -71,7 +71,7 @@ def export_run(
         notes.append(f"{target} cannot run the run's choice ({run.chosen.config}), so this is the best that it can.")
     if (bits := run.costing.deployment.weight_bits) < run.costing.shape.weight_bits:
         notes.append(f"The costs assume {bits}-bit weights. Add the server's own flag for that.")
-    return Export(folder, manifest, tuple(package.install), tuple(package.serve), tuple(notes))
+    return Export(folder, manifest, tuple(package.install), tuple(map(str, package.serve)), tuple(notes))
 
 
 def _model_folder(run: Result, run_folder: Path, moved_to: str | Path | None) -> Path:

@@ -1,7 +1,9 @@
 """What `aim-tune export` writes, and what it refuses."""
 
 import json
+import os
 import shlex
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -60,6 +62,23 @@ def test_names_stay_text_in_the_script(run_of, tmp_path):
     given = json.loads(subprocess.check_output(words, env=environment(PATH=str(tmp_path)), cwd=tmp_path))
     assert given == [*written.serve[1:], "--port", "1"]
     assert given[1] == str(model)
+
+
+def test_a_copied_export_serves_itself(merging, tmp_path):
+    (fake := tmp_path / "transformers").write_text('#!/bin/sh\nprintf %s "$2"')
+    fake.chmod(0o755)
+    written = export_run(merging, "transformers", tmp_path / "first")
+    copy = shutil.copytree(written.folder, tmp_path / "a 'copy' $(touch ran)")
+    (link := tmp_path / "link.sh").symlink_to(copy / "serve.sh")
+    variables = environment(PATH=f"{tmp_path}:{os.defpath}")
+    for script in (copy / "serve.sh", link, "./serve.sh"):
+        assert subprocess.check_output([script], env=variables, cwd=copy, text=True) == str(copy.resolve())
+
+
+@pytest.mark.parametrize("target", ["transformers", "vllm"])
+def test_no_file_of_an_export_names_its_folder(merging, tmp_path, target):
+    folder = export_run(merging, target, tmp_path / "export").folder
+    assert [path.name for path in folder.rglob("*") if path.is_file() and str(folder) in path.read_text()] == []
 
 
 def test_only_the_same_export_is_written_over(merging, tmp_path, command):
