@@ -75,7 +75,7 @@ def write_hour(path: Path) -> None:
     group, piece = VIDEO_FPS * KEYFRAME_SECONDS, io.BytesIO()
     with av.open(piece, "w", format="mp4") as container:
         stream = container.add_stream("libx264", VIDEO_FPS, {"preset": "veryfast", "g": str(group), "b": "1500k"})
-        stream.width, stream.height = 1280, 720
+        stream.codec_context.width, stream.codec_context.height = 1280, 720
         for index in range(group):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(texture, 3 * index, axis=1), "rgb24")))
         container.mux(stream.encode())
@@ -88,7 +88,7 @@ def write_hour(path: Path) -> None:
             for content, pts, dts, is_keyframe in packets:
                 packet = av.Packet(content)
                 packet.pts, packet.dts, packet.is_keyframe = pts + shift, dts + shift, is_keyframe
-                packet.stream, packet.time_base = copy, original.time_base  # type: ignore[assignment]
+                packet.stream, packet.time_base = copy, original.time_base
                 target.mux(packet)
 
 

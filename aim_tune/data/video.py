@@ -92,7 +92,8 @@ def encode_video(frames: Iterable[Image.Image], size: tuple[int, int], fps: floa
     with av.open(file, "w", format="mp4") as container:
         options = {"crf": "16", "preset": "ultrafast", "threads": "1"}
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options)
-        stream.width, stream.height = (side + side % 2 for side in size)  # 4:2:0 colour needs even sides
+        codec = stream.codec_context
+        codec.width, codec.height = (side + side % 2 for side in size)  # 4:2:0 colour needs even sides
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())

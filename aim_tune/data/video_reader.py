@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import av
 import numpy as np
@@ -26,6 +26,8 @@ _MIME_TYPES = {
     "ogg": "video/ogg",
     "gif": "image/gif",
 }
+# Before release 19, PyAV refuses a title that is not UTF-8 unless it is told not to. lmms-eval needs release 15.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 FOLDER_FPS = 3
 """The rate of a folder of frames: that of the TVQA frames in MVBench."""
 
@@ -48,7 +50,7 @@ def open_video(source: Source, name: str) -> Iterator[VideoReader]:
         return
     try:
         options = {"format_whitelist": ",".join(_MIME_TYPES), "protocol_whitelist": "file"}
-        with av.open(as_file(source), "r", container_options=options, metadata_errors="ignore") as container:
+        with av.open(as_file(source), "r", container_options=options, **_ANY_METADATA) as container:
             yield _FileReader(container, source, name)
     except (av.FFmpegError, OSError) as error:
         raise InputError(f"{name} is damaged, or is not a video in a known format: {error.strerror}") from None
@@ -78,12 +80,12 @@ class _FileReader:
         if not streams or streams[0].codec_context is None:
             raise InputError(f"{name} has no video track that can be decoded")
         self._container, self._stream, self._source, self._name = container, streams[0], source, name
-        check_pixels(self._stream.width, self._stream.height, name)
-        self._stream.thread_type = "AUTO"
+        codec = self._stream.codec_context
+        check_pixels(codec.width, codec.height, name)
+        codec.thread_type = "AUTO"
         self._stamps, self._keyframes = self._indexed_stamps() or self._scanned_stamps()
         # AVI and ASF give timestamps in storage order, which differs from display order when there are B-frames.
         # FFmpeg corrects that only for older codecs. For the others we decode from the start and count the frames.
-        codec = self._stream.codec_context
         self._counts_frames = (
             container.format.name in ("avi", "asf") and codec.name in ("h264", "hevc") and codec.has_b_frames
         )

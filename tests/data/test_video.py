@@ -20,7 +20,7 @@ def write(path, stamps, codec="libx264", rotation=0, options=None, **container_o
     """Frame i shows i in binary, as stripes. `stamps` are in 25ths of a second."""
     with av.open(str(path), "w", container_options=container_options) as container:
         stream = container.add_stream(codec, 25, {"g": "12", "bf": "2"} | (options or {}))
-        stream.width, stream.height = 128, 32
+        stream.codec_context.width, stream.codec_context.height = 128, 32
         if rotation:
             stream.set_display_rotation(rotation)
         for index, stamp in enumerate(stamps):
@@ -132,10 +132,18 @@ def test_a_cut_is_found_in_a_container_with_no_list_of_frames(tmp_path):
         probe_video(content[: len(content) // 2], "a")
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.avi", "a.mkv"])
+def test_metadata_need_not_be_utf8(tmp_path, name):
+    content = write(tmp_path / name, range(5)).read_bytes()
+    assert b"Lavf" in content  # the start of the muxer's name, which is in the metadata
+    video = probe_video(content.replace(b"Lavf", b"caf\xe9"), name)
+    assert [shown(frame) for frame in load_frames(video, 5).frames] == [0, 1, 2, 3, 4]
+
+
 def test_sound_may_come_first_and_outlast_the_picture(tmp_path):
     with av.open(str(tmp_path / "a.mkv"), "w") as container:
         sound, picture = container.add_stream("pcm_s16le", 8000, layout="mono"), container.add_stream("libx264", 25)
-        picture.width = picture.height = 16
+        picture.codec_context.width = picture.codec_context.height = 16
         for _ in range(5):
             container.mux(picture.encode(av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8), "rgb24")))
         container.mux(picture.encode())
