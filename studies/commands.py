@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,9 @@ from analytic.presets import PRESETS
 from studies.servers import serving
 from studies.workloads import SMALL
 
+ANSWER_TOKENS = 4
+"""A random model never ends its answer, so it is stopped where a real one would."""
+_MODEL_WORDS = f"--model model --max-new-tokens {ANSWER_TOKENS}"
 # A forked child inherits its parent's peak, so the command is started from a small process in between.
 _PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
@@ -71,14 +75,14 @@ def row(name: str, arguments: str, call: Callable[[], Any]) -> None:
 def slice_rows(items: int) -> None:
     data = f"{items}.jsonl"
     row(f"data, {items} items", f"data {data}", lambda: read_slice(data))
-    words = f"eval --model model --data {data} --ratio 0.5"
-    row(f"eval, {items} items", words, lambda: evaluate_setting("model", AimConfig(0.5), data))
+    call = partial(evaluate_setting, "model", AimConfig(0.5), data, max_new_tokens=ANSWER_TOKENS)
+    row(f"eval, {items} items", f"eval {_MODEL_WORDS} --data {data} --ratio 0.5", call)
 
 
-def run_rows(items: int, trials: int) -> None:
-    run, size, budget = f"run-{items}-{trials}", f"{items} items, {trials} trials", Budget(fraction=0.85)
-    words = f"--model model --data {items}.jsonl --budget-fraction 0.85 --trials {trials} --out {run}"
-    row(f"search, {size}", words, lambda: tune("model", f"{items}.jsonl", budget=budget, trials=trials, out=f"{run}-"))
+def run_rows(items: int) -> None:
+    run, data = f"run-{items}", f"{items}.jsonl"
+    call = partial(tune, "model", data, budget=Budget(fraction=0.85), out=f"{run}-", max_new_tokens=ANSWER_TOKENS)
+    row(f"search, {items} items", f"{_MODEL_WORDS} --data {data} --budget-fraction 0.85 --out {run}", call)
     row("select on it", f"select {run} --device l4", lambda: select(Result.load(run), device="l4"))
     row("plot", f"plot {run}", lambda: render(draw_fronts([Result.load(run)])))
     row("report", f"report {run}", lambda: page_html(Result.load(run), load_holdout(run)))
@@ -98,8 +102,7 @@ def main() -> None:
         for items in (100, 1000):
             save_slice(items)
             slice_rows(items)
-        for items, trials in ((100, 32), (1000, 32)):
-            run_rows(items, trials)
+            run_rows(items)
 
 
 if __name__ == "__main__":

@@ -82,7 +82,9 @@ def test_the_budget_and_the_chart_change_the_whole_page(command, show, paper_fol
     assert AimConfig.load(shown(page, ".command")[1].split()[-1]) == AimConfig(1 / 32)
 
     page.locator("#grid button", has_text="41.9").press("Enter")
-    assert shown_config(page) == AimConfig(0.25, 7, 8) and "export" not in page.inner_text("#take")
+    assert shown_config(page) == AimConfig(0.25, 7, 8)
+    assert "To serve it all the same" in page.inner_text("#take")
+    assert shown(page, ".command")[-1] == f"aim-tune export {shown(page, '.command')[0].split()[-1]}"
 
     page.check("[value=ttft_ms]")
     assert "Time to first token, ms (predicted)" in page.text_content("#chart .xtitle")
