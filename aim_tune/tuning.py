@@ -85,7 +85,7 @@ def tune(
     def save(run: Result, folder: Path, holdout: "Holdout") -> None:
         write_run(run, folder, holdout.stored(), holdout, images)
 
-    listener = Listener(progress, lambda each: notify(outlook_text(each)), lambda each: notify(duration_text(each)))
+    listener = Listener(progress, lambda each: notify(outlook_text(each)), lambda *each: notify(duration_text(*each)))
     return run_search(subject, plan, start, folder_for, save, listener)
 
 

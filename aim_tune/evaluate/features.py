@@ -62,6 +62,8 @@ class Features:
         self.encodings: list[AimConfig] = []
         self.seconds = 0.0
         """Spent on decoding, preprocessing and encoding media."""
+        self.has_encoded = False
+        """False while all features have come from the cache."""
 
     def batch(self, items: Sequence[Item], encoding: AimConfig) -> dict[str, Any]:
         """Left-padded inputs for `forward` or `generate`, with features in place of pixels."""
@@ -139,6 +141,7 @@ class Features:
                     shared = self._encode_new_frames(kind, dict(inputs), media, encoding)
                     encoded |= shared or self._run_encoder(kind, inputs)
             self.cache.put(key, encoded)
+            self.has_encoded = True
         return encoded
 
     def _head(self, item: Item, encoding: AimConfig, preprocess: Callable[[], Any]) -> Head:

@@ -72,11 +72,11 @@ def outlook_text(outlook: Outlook) -> str:
     return "\n".join(map(printable, lines))
 
 
-def duration_text(seconds: float) -> str:
-    if seconds < 60:
-        return "The search should take under a minute (estimated)."
+def duration_text(seconds: float, was_cached: bool) -> str:
     amount, unit = (seconds / 3600, "hours") if seconds > 7200 else (seconds / 60, "minutes")
-    return f"The search should take about {math.ceil(amount)} {unit} (estimated)."
+    duration = "under a minute" if seconds < 60 else f"about {math.ceil(amount)} {unit}"
+    proviso = " if the feature cache has all that it needs, and longer if not" if was_cached else ""
+    return f"The search should take {duration}{proviso} (estimated)."
 
 
 def print_comparison(config: AimConfig, comparison: Comparison, notes: Sequence[str]) -> None:

@@ -51,8 +51,8 @@ class Listener:
     progress: Progress | None
     outlook: Callable[[Outlook], None]
     """Before the weights load."""
-    seconds_left: Callable[[float], None]
-    """An estimate, once the first answers have shown this machine's pace."""
+    seconds_left: Callable[[float, bool], None]
+    """An estimate from the pace of the first answers, and whether the feature cache spared those the encoder."""
 
 
 def run_search(
@@ -174,7 +174,8 @@ def _start_race(
         pace = measurements.seconds / work.price(unreduced, _first_wave(measurements, places))
         trials = plan.search.trials or default_trials(len(places))
         seconds = pace * expected_work(space, work, trials, len(holdout))
-        listener.seconds_left(min(seconds, plan.search.time_limit or math.inf))
+        was_cached = not measurements.evaluator.features.has_encoded
+        listener.seconds_left(min(seconds, plan.search.time_limit or math.inf), was_cached)
     reserve = work.price(unreduced, holdout)  # the race leaves the contenders as much as the unreduced model needs
     work.spend(unreduced, [*holdout, *places[:_FIRST_ANSWERS]])
     return SuccessiveHalving(measurements, places, plan.budget, work, reserve, deadline)

@@ -70,6 +70,14 @@ def test_the_outlook_comes_before_the_weights_and_the_duration_after(recorded):
     assert provable == pytest.approx(100 * (1 - 0.05 ** (1 / 12)), rel=0.05)  # twelve images, none of them lost
 
 
+def test_a_duration_timed_on_cached_features_says_so(search):
+    cold, warm = [], []
+    for said in (cold, warm):
+        search(trials=2, max_new_tokens=2, notify=said.append)
+    assert "should take" in cold[-1] and "cache" not in cold[-1]
+    assert "if the feature cache has all that it needs" in warm[-1]
+
+
 def test_the_stopwatch_takes_turns_on_requests_that_were_not_warmed_up(recorded):
     run, *_, timed = recorded
     assert run.timed.config == run.chosen.config and run.timed.requests == 3 and "float32" in run.timed.device
