@@ -19,6 +19,7 @@ from aim_tune.report.views import View, shown_score, views_of
 from aim_tune.results.holdout import Holdout, Stored
 from aim_tune.results.result import ChangedAnswer, Result, baseline_name
 from aim_tune.results.verdict import fastest_unproved
+from aim_tune.text import counted
 
 PAGE = "report.html"
 MOST_THUMBNAILS = 64
@@ -44,7 +45,7 @@ def page_html(run: Result, pictured: Holdout | None, held_out: Stored | None = N
     environment = Environment(
         loader=PackageLoader("aim_tune.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    environment.filters |= {"without_folders": wording.without_folders, "number": wording.number}
+    environment.filters |= {"without_folders": wording.without_folders, "number": wording.number, "counted": counted}
     environment.globals |= {"wording": wording, "words": page_wording, "speed_text": speed_text}
     return environment.get_template("page.html").render(
         run=run,
