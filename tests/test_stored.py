@@ -59,6 +59,11 @@ def test_a_run_with_a_verdict_opens_whole_and_serves(command, tmp_path):
     assert command("plot", "run", "again")[0] == command("report", "run")[0] == 0
 
 
+def test_a_calibration_with_the_cost_of_query_blocks_opens_whole():
+    device = STORED.with_name("2") / "device-query-blocks.json"
+    assert holds(asdict(find_device(str(device))), json.loads(device.read_bytes()))
+
+
 def test_scores_of_the_old_rules_are_not_resumed(checkpoint, tmp_path):
     folder = shutil.copytree(STORED / "run", tmp_path / "run")
     with pytest.raises(InputError, match="other rules of scoring"):
