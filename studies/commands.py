@@ -87,7 +87,7 @@ def run_rows(items: int) -> None:
     row("plot", f"plot {run}", lambda: render(draw_fronts([Result.load(run)])))
     row("report", f"report {run}", lambda: page_html(Result.load(run), load_holdout(run)))
     row("export", f"export {run}", lambda: export_run(run))
-    with serving([export_run(run).folder.resolve() / SCRIPT], Path("server.log").resolve()) as url:
+    with serving([export_run(run).folder / SCRIPT], Path("server.log").resolve()) as url:
         row("verify", f"verify {run} --url {url} --limit 128", lambda: verify_server(run, url, limit=128))
 
 

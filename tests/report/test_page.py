@@ -105,7 +105,8 @@ def test_it_fits_a_phone_a_dark_theme_and_a_sheet(show, run_folder):
     assert "Change, 95% interval" in " ".join(" ".join(s.get_textpage().get_text_range().split()) for s in sheets)
 
     page.set_viewport_size({"width": 800, "height": 800})
-    assert all(name.bounding_box()["width"] >= 150 for name in page.locator(".numbers th[scope=row]:visible").all()[:8])
+    names = page.locator(".numbers th[scope=row]:visible").all()[:8]
+    assert min(name.bounding_box()["width"] for name in names) >= 150
     page.set_viewport_size({"width": 390, "height": 800})
     page.wait_for_function("() => document.documentElement.scrollWidth <= 390")
     assert page.locator("#chart .xtick text").first.bounding_box()["height"] >= 12
